@@ -1,0 +1,1 @@
+"""Policy-gradient reinforcement learning on JAX."""

@@ -1,0 +1,1 @@
+"""Statistics over seeds, the gradient meter, plots and reports."""

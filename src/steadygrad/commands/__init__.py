@@ -1,0 +1,1 @@
+"""The public functions, one file each. They import JAX only when called."""

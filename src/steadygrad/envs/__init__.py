@@ -1,0 +1,1 @@
+"""Compiled environments and host ones, each yielding rollouts."""

@@ -1,0 +1,1 @@
+"""Gradient estimators: returns, baselines, GAE and control variates."""

@@ -1,0 +1,1 @@
+"""Spaces, distributions, networks, normalisers, and the policy that users load."""

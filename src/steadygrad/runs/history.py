@@ -1,0 +1,41 @@
+"""The episodes of one seed, from a run folder or a user's own log."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+
+Unit = Literal["steps", "episodes"]
+Status = Literal["finished", "unfinished", "diverged", "failed"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How long each seed trains."""
+
+    amount: int
+    unit: Unit
+
+
+@dataclass(frozen=True)
+class History:
+    """One row for each finished episode, in the order in which they ended."""
+
+    label: str
+    seed: int | str
+    returns: Float[np.ndarray, " episodes"]
+    steps: Int[np.ndarray, " episodes"] | None  # the count when each ended; a log may lack it
+    episodes: Int[np.ndarray, " episodes"]  # counted from 1; a log may skip some
+    budget: Budget
+    steps_used: int | None
+    status: Status = "finished"
+    env: str | None = None
+
+    @property
+    def final_return(self) -> float | None:
+        """The mean return of the episodes that ended in the last tenth of the budget."""
+        ended_at = self.steps if self.budget.unit == "steps" else self.episodes
+        assert ended_at is not None
+        late = self.returns[ended_at * 10 > self.budget.amount * 9]
+        return float(late.mean()) if late.size else None

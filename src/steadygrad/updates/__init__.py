@@ -1,0 +1,1 @@
+"""Update rules: how an estimate of the gradient becomes a new policy."""
