@@ -1,0 +1,175 @@
+"""One table for the terminal, Markdown, CSV and HTML. Its strings stay text in all four."""
+
+import csv
+import io
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from html import escape
+from numbers import Integral
+from typing import Any
+
+import rich.box
+import rich.table
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+Cell = str | int | float | None
+
+PLAIN_TEXT_WIDTH = 120
+COLUMN_GAP = 2
+
+
+def format_cell(value: Cell) -> str:
+    """A value as people read it: 1,000,000; 475.2; -0.0612; 3.1e-07; a dash for None."""
+    if value is None:
+        return "-"
+    if isinstance(value, str):
+        # A control character in a label could break a row in two or drive the terminal.
+        return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], value)
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    size = abs(value)
+    if size == 0:
+        return "0"
+    if not 1e-3 <= size < 1e9:
+        return f"{value:.3g}"
+    if size >= 999.95:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if size >= 9.995 else f"{value:#.3g}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of values, each named by its first cell, with sentences to print beneath."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    title: str = ""
+    notes: Sequence[str] = ()
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if self.title:
+            yield Text(format_cell(self.title), style="bold")
+        for block, indices in enumerate(self._blocks(options.max_width)):
+            if block or self.title:
+                yield Text()
+            yield self._rich_block(indices)
+        if self.notes:
+            yield Text()
+            yield from (Text(format_cell(note)) for note in self.notes)
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=PLAIN_TEXT_WIDTH, color_system=None, force_jupyter=False).print(
+            self
+        )
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def markdown(self) -> str:
+        header, *body = (map(_markdown_text, row) for row in (self.columns, *self.rows))
+        rule = ("--:" if self._is_numeric(i) else ":--" for i in range(len(self.columns)))
+        grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+        title = [f"### {_markdown_text(self.title)}"] if self.title else []
+        return "\n\n".join([*title, grid, *map(_markdown_text, self.notes)]) + "\n"
+
+    def csv(self) -> str:
+        """The header and the rows alone, with numbers at full precision."""
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            map(_csv_value, row) for row in (self.columns, *self.rows)
+        )
+        return text.getvalue()
+
+    def html(self) -> str:
+        sides = ["right" if self._is_numeric(i) else "left" for i in range(len(self.columns))]
+
+        def line(tag: str, row: Sequence[Cell]) -> str:
+            cells = (
+                f'<{tag} style="text-align:{side}">{_html_text(value)}</{tag}>'
+                for side, value in zip(sides, row, strict=True)
+            )
+            return f"<tr>{''.join(cells)}</tr>\n"
+
+        caption = f"<caption>{_html_text(self.title)}</caption>" if self.title else ""
+        body = "".join(line("td", row) for row in self.rows)
+        notes = "".join(f"\n<p>{_html_text(note)}</p>" for note in self.notes)
+        # The two classes stop a notebook's MathJax from typesetting a label such as $x$.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><table>{caption}\n'
+            f"<thead>{line('th', self.columns)}</thead>\n<tbody>{body}</tbody></table>{notes}</div>"
+        )
+
+    def _is_numeric(self, index: int) -> bool:
+        return not any(isinstance(row[index], str) for row in self.rows)
+
+    def _width(self, index: int) -> int:
+        return max(cell_len(format_cell(row[index])) for row in (self.columns, *self.rows))
+
+    def _blocks(self, width: int) -> Iterator[list[int]]:
+        """Groups of columns that fit. A wide table goes on below, with its first column again."""
+        block = [0]
+        for index in range(1, len(self.columns)):
+            needed = sum(self._width(i) + COLUMN_GAP for i in block) + self._width(index)
+            if needed > width and len(block) > 1:
+                yield block
+                block = [0]
+            block.append(index)
+        yield block
+
+    def _rich_block(self, indices: list[int]) -> rich.table.Table:
+        block = rich.table.Table(
+            box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+        )
+        for index in indices:
+            block.add_column(
+                Text(format_cell(self.columns[index])),
+                justify="right" if self._is_numeric(index) else "left",
+                overflow="fold",
+            )
+        for row in self.rows:
+            block.add_row(*(Text(format_cell(row[index])) for index in indices))
+        return block
+
+
+class Result(ABC):
+    """What a command returns. It prints as a table, in a terminal or a notebook."""
+
+    @abstractmethod
+    def table(self) -> Table: ...
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]: ...
+
+    def __repr__(self) -> str:
+        return str(self.table())
+
+    def __str__(self) -> str:
+        return str(self.table())
+
+    def __rich__(self) -> Table:
+        return self.table()
+
+    def _repr_html_(self) -> str:
+        return self.table().html()
+
+
+def _html_text(value: Cell) -> str:
+    return escape(format_cell(value))
+
+
+def _markdown_text(value: Cell) -> str:
+    # An underscore inside a word is not markup, and settings are full of them.
+    markup = r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(markup, r"\\\g<0>", format_cell(value))
+
+
+def _csv_value(value: Cell) -> Cell:
+    if not isinstance(value, str):
+        return value if value is not None and not math.isnan(value) else None
+    # A spreadsheet would run such a cell as a formula; a leading apostrophe marks it as text.
+    text = format_cell(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
