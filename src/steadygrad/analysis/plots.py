@@ -32,8 +32,10 @@ def plain_label(label: str, width: int = 48) -> str:
 def new_figure(width: float = 9.0, height: float = 5.0) -> "Figure":
     """An empty figure of this many inches. It needs no display, and pyplot never sees it."""
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-    return Figure(figsize=(width, height), dpi=160, layout="constrained", facecolor="white")
+    layout = ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.1)
+    return Figure(figsize=(width, height), dpi=160, layout=layout, facecolor="white")
 
 
 def style_axes(axes: "Axes", title: str = "", x_label: str = "", y_label: str = "") -> None:

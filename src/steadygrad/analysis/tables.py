@@ -21,6 +21,7 @@ Cell = str | int | float | None
 
 PLAIN_TEXT_WIDTH = 120
 COLUMN_GAP = 2
+WRAPPED_WIDTH = 30  # the least that a last column of many words is given
 
 
 def format_cell(value: Cell) -> str:
@@ -57,10 +58,9 @@ class Table:
         for block, indices in enumerate(self._blocks(options.max_width)):
             if block or self.title:
                 yield Text()
-            yield self._rich_block(indices)
-        if self.notes:
-            yield Text()
-            yield from (Text(format_cell(note)) for note in self.notes)
+            yield self._rich_block(indices, options.max_width)
+        for note in self.notes:
+            yield Text(f"\n{format_cell(note)}")
 
     def __str__(self) -> str:
         text = io.StringIO()
@@ -109,18 +109,28 @@ class Table:
     def _width(self, index: int) -> int:
         return max(cell_len(format_cell(row[index])) for row in (self.columns, *self.rows))
 
+    def _span(self, indices: list[int]) -> int:
+        return sum(self._width(index) + COLUMN_GAP for index in indices)
+
     def _blocks(self, width: int) -> Iterator[list[int]]:
         """Groups of columns that fit. A wide table goes on below, with its first column again."""
         block = [0]
         for index in range(1, len(self.columns)):
-            needed = sum(self._width(i) + COLUMN_GAP for i in block) + self._width(index)
+            wraps = index == len(self.columns) - 1 and all(
+                len(word) <= WRAPPED_WIDTH
+                for row in self.rows
+                for word in format_cell(row[index]).split()
+            )
+            own = min(self._width(index), WRAPPED_WIDTH) if wraps else self._width(index)
+            needed = self._span(block) + own
             if needed > width and len(block) > 1:
                 yield block
                 block = [0]
             block.append(index)
         yield block
 
-    def _rich_block(self, indices: list[int]) -> rich.table.Table:
+    def _rich_block(self, indices: list[int], width: int) -> rich.table.Table:
+        room = max(width - self._span(indices[:-1]), WRAPPED_WIDTH)
         block = rich.table.Table(
             box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )
@@ -129,6 +139,7 @@ class Table:
                 Text(format_cell(self.columns[index])),
                 justify="right" if self._is_numeric(index) else "left",
                 overflow="fold",
+                max_width=room if index == indices[-1] else None,
             )
         for row in self.rows:
             block.add_row(*(Text(format_cell(row[index])) for index in indices))

@@ -1,0 +1,133 @@
+"""Several arms over several seeds: the result of `compare` and `report`."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from steadygrad.analysis import comparison_tables as tables
+from steadygrad.analysis.arms import Arm, by_contest, episodes_used, gather
+from steadygrad.analysis.plots import png_bytes
+from steadygrad.analysis.statistics import Summary
+from steadygrad.analysis.tables import Result, Table
+from steadygrad.analysis.verdict import Difference, pairwise_differences, verdict
+from steadygrad.errors import InputError, RunError
+from steadygrad.runs.history import History
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FILE_NAMES = ("table.md", "table.csv", "curves.png", "report.html")
+
+
+@dataclass(repr=False, eq=False)
+class Comparison(Result):
+    """A row for each arm, the differences between them, and a verdict in plain words."""
+
+    rows: list[Arm]
+    differences: list[Difference]
+    paragraphs: list[str]
+    files: list[Path] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, histories: Sequence[History], notes: Sequence[str] = ()) -> "Comparison":
+        """Compare seeds, grouped by label. Any notes are added to the verdict."""
+        if not histories:
+            raise InputError("There are no runs to compare.")
+        arms, caveats = gather(histories)
+        differences = pairwise_differences(arms)
+        return cls(arms, differences, [*verdict(arms, differences), *caveats, *notes])
+
+    @property
+    def verdict(self) -> str:
+        return "\n".join(self.paragraphs)
+
+    @property
+    def title(self) -> str:
+        contests = list(by_contest(self.rows))
+        return str(contests[0]) if len(contests) == 1 else "Several environments or budgets"
+
+    def table(self) -> Table:
+        table = tables.arm_table(self.rows, each_seed=True)
+        paragraphs = [*table.notes, *self.paragraphs]
+        if self.files:
+            names = ", ".join(file.name for file in self.files)
+            paragraphs.append(f"Saved in {self.files[0].parent}: {names}")
+        return replace(table, title=self.title, notes=paragraphs)
+
+    def figure(self) -> "Figure":
+        """The learning curves, as a Matplotlib figure."""
+        from steadygrad.analysis.curve_plot import plot_curves
+
+        return plot_curves(self.rows)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "rows": [_arm_json(arm) for arm in self.rows],
+            "differences": [_difference_json(pair) for pair in self.differences],
+            "verdict": self.verdict,
+            "files": [str(file) for file in self.files],
+        }
+
+    def save(self, folder: Path) -> list[Path]:
+        """Write table.md, table.csv, curves.png and report.html, each whole or not at all."""
+        folder, contents = Path(folder), self._render()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".report-") as staging:
+                for name, content in zip(FILE_NAMES, contents, strict=True):
+                    Path(staging, name).write_bytes(content)
+                self.files = [Path(staging, name).replace(folder / name) for name in FILE_NAMES]
+        except OSError as error:
+            raise RunError(f"Cannot write the report in {folder}: {error.strerror}.") from error
+        return self.files
+
+    def _render(self) -> tuple[bytes, bytes, bytes, bytes]:
+        from steadygrad.analysis.page import render_page
+
+        png = png_bytes(self.figure())
+        pairs = [tables.pair_table(self.differences)] if self.differences else []
+        summary = replace(self, files=[]).table()
+        markdown = "\n".join(table.markdown() for table in (summary, *pairs))
+        details = [
+            tables.arm_table(self.rows, each_seed=False),
+            *pairs,
+            tables.seed_table(self.rows),
+        ]
+        page = render_page(self.title, self.paragraphs, png, details)
+        return markdown.encode(), tables.data_table(self.rows).csv().encode(), png, page.encode()
+
+
+def _summary_json(summary: Summary) -> dict[str, Any]:
+    return {"mean": summary.mean, "sd": summary.sd, "ci": summary.ci and list(summary.ci)}
+
+
+def _arm_json(arm: Arm) -> dict[str, Any]:
+    return {
+        "name": arm.name,
+        "n": arm.n,
+        **_summary_json(arm.final),
+        "per_seed": arm.per_seed,
+        "auc": {**_summary_json(arm.auc), "per_seed": [seed.auc for seed in arm.seeds]},
+        "wobble": arm.wobble,
+        "steps": arm.steps,
+        "episodes": arm.episodes,
+        **asdict(arm.contest),
+        "seeds": [
+            {
+                "seed": history.seed,
+                "status": history.status,
+                "final_return": history.final_return,
+                "steps": history.steps_used,
+                "episodes": episodes_used(history),
+            }
+            for history in (seed.history for seed in arm.seeds)
+        ],
+    }
+
+
+def _difference_json(pair: Difference) -> dict[str, Any]:
+    fields = asdict(pair)
+    gap = fields.pop("gap")
+    return {**fields, **gap, "ci": list(pair.gap.ci), "finding": pair.finding}
