@@ -1,0 +1,116 @@
+"""Where an environment comes from: an id, a file, a module, a class or a factory."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from steadygrad.envs import registry
+from steadygrad.errors import InputError, missing_extra
+from steadygrad.user_code import load_module, load_object, summarize
+
+_EXTRAS = ("mujoco", "box2d")
+
+
+@dataclass(frozen=True, eq=False)
+class EnvSource:
+    """Makes an environment as often as needed, here or, through cloudpickle, in another process."""
+
+    name: str
+    id: str | None  # set only when the id alone is enough, with none of the user's code
+    args: dict[str, Any]
+    factory: Callable[..., Any]
+
+    @classmethod
+    def of(cls, env: Any, env_args: Mapping[str, Any] | None = None) -> Self:
+        args = dict(env_args or {})
+        if not isinstance(env, str):
+            _require_factory(env, "The environment")
+            return cls(_name_of(env), None, args, env)
+
+        location, _, name = env.rpartition(":")
+        if env.endswith(".py"):
+            raise InputError(f"Name the environment's class or factory too: {env}:MyEnv")
+        if not location:
+            spec = registry.find_spec(name)
+            env_id = spec.id if registry.is_stock(spec) else None
+            return cls(env, env_id, args, partial(_make_registered, registry.portable(spec)))
+
+        module = load_module(location)
+        if name in gym.registry or "-" in name:
+            registry.find_spec(name)
+            factory: Callable[..., Any] = partial(_make_from_id, _absolute(location), name)
+        else:
+            factory = load_object(env)
+            _require_factory(factory, env)
+            # Other processes load the file afresh, unless that would run the user's script again.
+            if module.__name__ != "__main__":
+                factory = partial(_make_from_object, f"{_absolute(location)}:{name}")
+        return cls(env, None, args, factory)
+
+    def make(self, **extra: Any) -> Any:
+        """A new environment of whatever kind the source makes."""
+        args = self.args | extra
+        try:
+            return self.factory(**args)
+        except InputError:
+            raise
+        except Exception as error:
+            given = ", ".join(f"{key}={value!r:.60}" for key, value in args.items())
+            raise InputError(
+                f"Could not make {self.name}{' with ' if given else ''}{given}: {summarize(error)}"
+            ) from error
+
+    # A factory may call `gymnasium.make` on any id that the user's script registered.
+    def __getstate__(self) -> tuple[dict[str, Any], list[bytes]]:
+        return vars(self), [] if self.id else registry.export_registrations()
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[bytes]]) -> None:
+        vars(self).update(state[0])
+        registry.import_registrations(state[1])
+
+
+def _make_registered(spec: EnvSpec, /, **args: Any) -> gym.Env:
+    try:
+        # The simulators check the contract themselves, without two more wrappers on every step.
+        return gym.make(replace(spec, disable_env_checker=True, order_enforce=False), **args)
+    except (ImportError, gym.error.DependencyNotInstalled) as error:
+        for extra in _EXTRAS:
+            if str(spec.entry_point).startswith(f"gymnasium.envs.{extra}"):
+                raise missing_extra(spec.id, extra) from error
+        raise
+
+
+def _make_from_id(location: str, env_id: str, /, **args: Any) -> gym.Env:
+    if env_id not in gym.registry:
+        load_module(location)
+    return _make_registered(registry.find_spec(env_id), **args)
+
+
+def _make_from_object(reference: str, /, **args: Any) -> Any:
+    return load_object(reference)(**args)
+
+
+def _absolute(location: str) -> str:
+    return str(Path(location).expanduser().resolve()) if location.endswith(".py") else location
+
+
+def _require_factory(value: Any, name: str) -> None:
+    if hasattr(value, "step") and not isinstance(value, type):
+        kind = type(getattr(value, "unwrapped", value)).__name__
+        raise InputError(
+            f"{name} is an instance, and training needs many independent copies. Give its id, "
+            f"its class, or a function that makes a new one, such as `lambda: {kind}()`."
+        )
+    if not callable(value):
+        raise InputError(f"{name} must be an id, a class or a function, but is {value!r:.60}.")
+
+
+def _name_of(factory: Any) -> str:
+    while isinstance(factory, partial):
+        factory = factory.func
+    return getattr(factory, "__name__", type(factory).__name__).strip("<>")
