@@ -3,10 +3,11 @@
 import csv
 import io
 import re
-import sys
+import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -34,6 +35,7 @@ NAMES = {
     "time": "t",
 }
 TEXT_ROLES = ("seed", "variant", "env")
+TOTALS = {"total", "totals", "subtotal", "grand total"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def _rows(
     line = first_line
     try:
         for row in reader:
-            if any(row):
+            if "".join(row).strip():
                 yield line, row
             line = first_line + reader.line_num
     except csv.Error as error:
@@ -137,25 +139,37 @@ def _roles(header: list[str]) -> dict[str, list[int]]:
 def _fill(columns: Columns, header: list[str], rows: Iterable[tuple[int, list[str]]]) -> None:
     places = {role: at[0] for role, at in _roles(header).items()}
     columns.cells.update({role: [] for role in places})
-    # Interning stores a label once, however many rows repeat it.
     targets = [
-        (columns.cells[role].append, at, sys.intern if role in TEXT_ROLES else str)
+        (columns.cells[role].append, at, _first_spelling() if role in TEXT_ROLES else str.strip)
         for role, at in places.items()
     ]
     width, needed, returns = len(header), max(places.values()) + 1, places["return"]
-    starts_with_text = any(places.get(role) == 0 for role in TEXT_ROLES)
+    # A row with no return can be passed over, unless the rows themselves count the episodes.
+    may_be_sparse = "step" in places or "episode" in places
     for line, row in rows:
-        if row[0].startswith("#") and not (starts_with_text and len(row) == width):
+        is_comment = row[0].startswith("# ") or (row[0].startswith("#") and len(row) != width)
+        if is_comment or row[0].lower() in TOTALS:
             continue
-        if len(row) < needed or any(cell.strip() for cell in row[width:]):
-            if not "".join(row).strip():
-                continue
+        if len(row) < needed or (len(row) > width and "".join(row[width:]).strip()):
             raise InputError(
-                f"{columns.path}, line {line}: {len(row)} cells, but the header has {width}. "
-                "Is the line cut off, or a note, or is there a separator in a value without quotes?"
+                f"{columns.path}, line {line}: the header has {width} cells and this line has "
+                f"{len(row)}. Is it cut off, or a note, or does an unquoted value hold a separator?"
             )
         # Logs that were joined, or appended to, repeat their header.
-        if row[returns].strip() and row[returns] != header[returns]:
-            columns.lines.append(line)
-            for append, at, store in targets:
-                append(store(row[at].strip()))
+        if row[returns] == header[returns] or (may_be_sparse and not row[returns].strip()):
+            continue
+        columns.lines.append(line)
+        for append, at, tidy in targets:
+            append(tidy(row[at]))
+
+
+def _first_spelling() -> Callable[[str], str]:
+    """Maps PPO, ppo and 'ppo.' to whichever came first, so that one run is not split in two."""
+    spellings: dict[str, str] = {}
+
+    @cache
+    def spell(cell: str) -> str:
+        name = " ".join(unicodedata.normalize("NFKC", cell).replace("\0", "").split())
+        return spellings.setdefault(name.casefold().rstrip("."), name)
+
+    return spell

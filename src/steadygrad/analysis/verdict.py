@@ -57,9 +57,9 @@ def verdict(arms: Sequence[Arm], differences: Sequence[Difference]) -> Iterator[
     for metric, words in METRICS.items():
         if pairs := [pair for pair in differences if pair.metric == metric]:
             headline, *rest = _findings(pairs)
-            yield f"On {words}, {headline}"
+            yield f"On {words}, {headline}."
             if rest:
-                yield f"Also on {words}: {' '.join(rest)}"
+                yield f"Also on {words}, {'; '.join(rest)}."
     if differences:
         yield (
             "Brackets give the lead and its 95% interval, with the seed as the unit. "
@@ -93,37 +93,36 @@ def format_interval(interval: tuple[float, float] | None) -> str | None:
 
 
 def _findings(pairs: Sequence[Difference]) -> Iterator[str]:
-    """Sentences on one metric. The first continues 'On final return, '."""
+    """Clauses on one metric, the broadest win first."""
     winners = defaultdict(list)
     for pair in pairs:
         if pair.finding == "clear":
             winners[pair.trailer].append(f"{pair.leader} {_lead(pair)}")
     for trailer, leaders in sorted(winners.items(), key=lambda item: -len(item[1])):
-        yield f"{_listed(leaders)} {'beats' if len(leaders) == 1 else 'each beat'} {trailer}."
+        yield f"{_listed(leaders)} {'beats' if len(leaders) == 1 else 'each beat'} {trailer}"
 
     undecided = sorted((p for p in pairs if p.finding != "clear"), key=lambda p: p.gap.p)
     few = len(undecided) <= MOST_OPEN_PAIRS_LISTED
-    for index, pair in enumerate(undecided if few else undecided[:1]):
-        yield _undecided(pair, "These" if winners or index else "these")
+    yield from map(_undecided, undecided if few else undecided[:1])
     if not few:
-        yield f"They cannot tell the arms apart in the other {len(undecided) - 1} pairs either."
+        yield f"they cannot tell the arms apart in the other {len(undecided) - 1} pairs either"
 
 
-def _undecided(pair: Difference, these: str) -> str:
+def _undecided(pair: Difference) -> str:
     needed = pair.gap.seeds_needed
     if pair.finding == "suggestive":
         claim = (
-            f"{these} seeds suggest that {pair.leader} {_lead(pair)} is ahead of {pair.trailer}, "
+            f"these seeds suggest that {pair.leader} {_lead(pair)} is ahead of {pair.trailer}, "
             "but cannot tell them apart for certain"
         )
     else:
-        claim = f"{these} seeds cannot tell {pair.leader} {_lead(pair)} and {pair.trailer} apart"
+        claim = f"these seeds cannot tell {pair.leader} {_lead(pair)} and {pair.trailer} apart"
     if needed is None:
-        return f"{claim}: their means are equal."
+        return f"{claim}: their means are equal"
     count = (
         f"about {needed}" if needed <= MOST_SEEDS_SUGGESTED else f"over {MOST_SEEDS_SUGGESTED:,}"
     )
-    return f"{claim}; a gap of that size would take {count} seeds each."
+    return f"{claim}: that would take {count} seeds each, if the gap is real"
 
 
 def _lead(pair: Difference) -> str:
