@@ -1,0 +1,136 @@
+"""Many copies of a host environment behind one interface, whatever runs them."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float64, Int
+
+from steadygrad.envs.buffers import Buffers
+from steadygrad.envs.contract import Contract, CopyError
+from steadygrad.errors import RunError
+from steadygrad.policies.spaces import FLOAT32_MAX, Arrays
+
+
+class Step(NamedTuple):
+    """The outcome of one step of every copy.
+
+    `observation` is what to act on next, so after an ending it starts the new episode. Its arrays
+    are reused by the next call; all the others belong to the caller. A row that is not `valid`
+    holds no transition: its reward is 0 and both its flags are False.
+    """
+
+    observation: Arrays
+    mask: Bool[np.ndarray, "copies options"] | None
+    reward: Float64[np.ndarray, " copies"]
+    terminated: Bool[np.ndarray, " copies"]
+    truncated: Bool[np.ndarray, " copies"]
+    valid: Bool[np.ndarray, " copies"]
+    last_observation: dict[int, Arrays]  # by copy, for each episode that has just ended
+
+
+class Simulator(ABC):
+    """Checks and reports each step. Subclasses only fill the buffers."""
+
+    description: str
+    can_pause = True  # if not, an inactive copy plays on and its rows are discarded
+
+    def __init__(self, contract: Contract, buffers: Buffers) -> None:
+        self.copies = len(buffers.seeds)
+        self.observations, self.actions = contract.observations, contract.actions
+        self.masked = contract.mask_source is not None
+        self.time_limit = contract.time_limit
+        self.contract, self.buffers = contract, buffers
+        self._steps = 0
+        self._boxes = [i for i, part in enumerate(self.observations.parts) if part.kind == "box"]
+
+    def reset(self, seeds: Int[np.ndarray, " copies"]) -> Step:
+        """Start a new episode in every copy. No row is valid, since no action was taken."""
+        self.buffers.seeds[:] = np.reshape(seeds, self.copies)
+        self.buffers.valid.fill(False)
+        self._steps = 0
+        return self._run(resetting=True)
+
+    def step(self, actions: Arrays, active: Bool[np.ndarray, " copies"] | None = None) -> Step:
+        """Act in every active copy. Boxes are in the environment's units, and are clipped here."""
+        for rows, action in zip(self.buffers.action, actions, strict=True):
+            rows[:] = action
+        self.buffers.valid[:] = True if active is None else active
+        self._steps += 1
+        return self._run(resetting=False)
+
+    @abstractmethod
+    def start(self) -> None:
+        """Reset each copy with its seed, and write the observations and masks."""
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Step each valid copy and write the outcome. Rewards and flags are zero beforehand."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the environments. Closing twice is harmless."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, resetting: bool) -> Step:
+        buffers = self.buffers
+        buffers.reward.fill(0)
+        buffers.terminated.fill(False)
+        buffers.truncated.fill(False)
+        try:
+            self.start() if resetting else self.advance()
+            return self._collect()
+        except CopyError as error:
+            when = "reset" if resetting else f"step {self._steps:,}"
+            where = "" if error.copy is None else f" of copy {error.copy}"
+            message = f"The environment failed at {when}{where}: {error.problem}"
+            raise RunError(message) from error.__cause__
+
+    def _collect(self) -> Step:
+        buffers = self.buffers
+        last_observation = {
+            copy: tuple(rows[copy, ...].copy() for rows in buffers.last_observation)
+            for copy in (buffers.terminated | buffers.truncated).nonzero()[0].tolist()
+        }
+        _require(np.abs(buffers.reward) <= FLOAT32_MAX, buffers.reward, "the reward")
+        for index in self._boxes:
+            rows = buffers.observation[index]
+            _require(np.isfinite(rows), rows, self._field(index, "observation"))
+            if last_observation:
+                rows = buffers.last_observation[index]
+                ended = buffers.terminated | buffers.truncated
+                stale = ~ended.reshape(-1, *[1] * (rows.ndim - 1))
+                _require(np.isfinite(rows) | stale, rows, self._field(index, "last observation"))
+        if self.masked and not self.actions.leaves_a_choice(buffers.mask):
+            playable = [self.actions.leaves_a_choice(row) for row in buffers.mask]
+            raise CopyError(playable.index(False), "the action mask leaves no legal action.")
+        return Step(
+            buffers.observation,
+            buffers.mask.copy() if self.masked else None,
+            buffers.reward.copy(),
+            buffers.terminated.copy(),
+            buffers.truncated.copy(),
+            buffers.valid.copy(),
+            last_observation,
+        )
+
+    def _field(self, index: int, noun: str) -> str:
+        part = self.observations.parts[index]
+        return f"the {noun}'s {part.name}" if part.path else f"the {noun}"
+
+
+def _require(
+    finite: Bool[np.ndarray, "copies ..."], values: Float64[np.ndarray, "copies ..."], field: str
+) -> None:
+    if np.count_nonzero(finite) < finite.size:  # on small arrays, much faster than `all`
+        copy, *element = np.argwhere(~finite)[0].tolist()
+        raise CopyError(
+            copy,
+            f"{field} is {values[copy, *element]}{f' at index {element}' if element else ''}. "
+            "Every value must be finite and fit in float32.",
+        )

@@ -1,0 +1,181 @@
+"""A user's Gymnasium vector environment, in any autoreset mode."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from jaxtyping import Bool
+
+from steadygrad.envs.buffers import Buffers
+from steadygrad.envs.contract import (
+    Contract,
+    blame,
+    explain,
+    find_masks,
+    find_time_limit,
+    mask_in,
+    old_api,
+    read,
+)
+from steadygrad.envs.simulator import Simulator
+from steadygrad.errors import InputError, RunError
+from steadygrad.policies.spaces import Arrays, Layout
+
+
+class VectorAdapter(Simulator):
+    """In next-step mode an ending is followed by one row that is not valid."""
+
+    can_pause = False
+
+    def __init__(self, env: VectorEnv) -> None:
+        self._env = env
+        self._mode = _autoreset_mode(env)
+        observations = Layout.of(env.single_observation_space, "observation")
+        actions = Layout.of(env.single_action_space, "action")
+        try:
+            _, info = env.reset(seed=0)
+        except Exception as error:
+            raise RunError(f"The environment's first reset failed: {explain(error)}") from error
+        self._ask_masks = _mask_method(env)
+        core = env.unwrapped
+        if isinstance(core, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
+            core.envs = [_KeepLastObservation(inner) for inner in core.envs]
+        contract = Contract(
+            observations,
+            actions,
+            find_masks(actions, info, self._ask_masks is not None),
+            find_time_limit(core.envs[0] if isinstance(core, SyncVectorEnv) else env),
+        )
+        super().__init__(contract, Buffers.allocate(contract, env.num_envs))
+        self._awaiting_reset = np.zeros(self.copies, bool)
+        self._everyone = np.ones(self.copies, bool)
+        mode = self._mode.name.lower().replace("_", "-")
+        self.description = f"gymnasium vector environment, autoreset {mode}"
+
+    def start(self) -> None:
+        seeds = self.buffers.seeds.tolist()
+        self._awaiting_reset.fill(False)
+        try:
+            try:
+                observation, info = self._env.reset(seed=seeds)
+            except Exception:  # natively vectorised environments have one generator and one seed
+                observation, info = self._env.reset(seed=seeds[0])
+            self._write(self.buffers.observation, observation, self._everyone)
+            self._write_masks(info, self._everyone)
+        except (Exception, SystemExit) as error:
+            raise blame(None, error) from error
+
+    def advance(self) -> None:
+        try:
+            self._advance()
+        except (Exception, SystemExit) as error:
+            raise blame(None, error) from error
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _advance(self) -> None:
+        buffers = self.buffers
+        outcome = self._env.step(self.actions.join(buffers.action))
+        if len(outcome) == 4:
+            raise old_api("step returns four values")
+        observation, reward, terminated, truncated, info = outcome
+        valid = buffers.valid
+        valid &= ~self._awaiting_reset
+        terminated = self._column("terminated flag", terminated).astype(bool)
+        truncated = self._column("truncated flag", truncated).astype(bool)
+        np.copyto(buffers.reward, self._column("reward", reward), where=valid)
+        np.logical_and(terminated, valid, out=buffers.terminated)
+        np.logical_and(truncated, valid, out=buffers.truncated)
+        self._write(buffers.observation, observation, self._everyone)
+
+        ended = terminated | truncated
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._write_masks(info, self._everyone)
+            self._write_final_observations(info, ended)
+            return
+        self._write_masks(info, ~ended)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._awaiting_reset = ended
+        if not ended.any():
+            return
+        for last, rows in zip(buffers.last_observation, buffers.observation, strict=True):
+            last[ended] = rows[ended]
+        buffers.mask[ended] = True  # the action that follows an ending is ignored
+        if self._mode is AutoresetMode.DISABLED:
+            observation, info = self._env.reset(options={"reset_mask": ended.copy()})
+            self._write(buffers.observation, observation, ended)
+            self._write_masks(info, ended)
+
+    def _column(self, field: str, values: Any) -> np.ndarray:
+        array = np.asarray(values)
+        if array.shape not in ((self.copies,), (self.copies, 1)) or array.dtype.kind not in "biuf":
+            raise InputError(f"the {field} must be one number for each copy: {values!r:.80}")
+        return array.reshape(self.copies)
+
+    def _write(self, targets: Arrays, observation: Any, rows: Bool[np.ndarray, " copies"]) -> None:
+        arrays = read("observation", self.observations.split, observation, 1)
+        if len(arrays[0]) != self.copies:
+            raise InputError(f"there are {len(arrays[0])} observations for {self.copies} copies.")
+        selection = ... if rows is self._everyone else rows
+        for target, array in zip(targets, arrays, strict=True):
+            target[selection] = array[selection]
+
+    def _write_final_observations(self, info: Any, ended: Bool[np.ndarray, " copies"]) -> None:
+        for copy in ended.nonzero()[0].tolist():
+            if "final_obs" not in info:
+                raise InputError('same-step autoreset must give info["final_obs"] at an ending.')
+            arrays = read("final_obs", self.observations.split, _row(info["final_obs"], copy))
+            for rows, array in zip(self.buffers.last_observation, arrays, strict=True):
+                rows[copy] = array
+
+    def _write_masks(self, info: Any, rows: Bool[np.ndarray, " copies"]) -> None:
+        if not (self.masked and rows.any()):
+            return
+        masks = mask_in(info) if self.contract.mask_source == "info" else self._ask_masks()
+        if isinstance(masks, np.ndarray) and masks.shape == self.buffers.mask.shape:
+            self.buffers.mask[rows] = masks[rows]
+            return
+        for copy in rows.nonzero()[0].tolist():
+            try:
+                self.buffers.mask[copy] = self.actions.read_mask(_row(masks, copy))
+            except InputError as error:
+                raise blame(copy, error) from error
+
+
+class _KeepLastObservation(gym.Wrapper):
+    """Gymnasium does not copy `final_obs`, so a reset that reuses the array would overwrite it."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = deepcopy(observation)
+        return observation, reward, terminated, truncated, info
+
+
+def _row(batch: Any, copy: int) -> Any:
+    """One copy's entry in an `info` value, where Gymnasium batches a dict key by key."""
+    if isinstance(batch, Mapping):
+        return {key: _row(value, copy) for key, value in batch.items()}
+    return batch[copy]
+
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    # The attribute comes first, because instances of one class share their metadata.
+    declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    return AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+
+
+def _mask_method(env: Any) -> Any:
+    """A function that returns every copy's mask, or None."""
+    while isinstance(env, VectorWrapper) and not hasattr(env, "action_masks"):
+        env = env.env
+    if hasattr(env, "action_masks"):
+        return env.action_masks
+    has_copies = isinstance(env, (SyncVectorEnv, AsyncVectorEnv))
+    if has_copies and all(env.call("has_wrapper_attr", "action_masks")):
+        return lambda: env.call("action_masks")
+    return None
