@@ -15,6 +15,11 @@ envpool = pytest.importorskip("envpool")
 pytest.importorskip("mujoco")
 
 
+@pytest.fixture(autouse=True)
+def keep_mujocos_log_file_out_of_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def simulate(env_id, backend, copies=2, expected_steps=1, **env_args):
     source = EnvSource.of(env_id, env_args)
     return open_simulator(source, copies, cores=1, expected_steps=expected_steps, backend=backend)
