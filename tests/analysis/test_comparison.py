@@ -44,6 +44,11 @@ def test_faster_learners_win_on_area_though_all_end_at_500(history):
     assert comparison.to_json()["differences"][0]["difference"] == pytest.approx(0.4 * 480)
 
 
+def test_many_arms_keep_the_verdict_short(arm):
+    verdict = Comparison.of([h for i in range(8) for h in arm(f"k{i}", [i, i + 0.01])]).verdict
+    assert verdict.count("each beat k0") == verdict.count("21 more pairs have a clear winner") == 2
+
+
 @pytest.mark.parametrize(("seeds", "finding"), [(2, "suggestive"), (5, "clear")])
 def test_no_variance_is_not_certainty(arm, seeds, finding):
     comparison = Comparison.of(arm("a", [500] * seeds) + arm("b", [9] * seeds))

@@ -48,8 +48,8 @@ def pair_table(differences: Sequence[Difference]) -> Table:
         for pair in differences
     ]
     key = (
-        "clear: holds after allowing for every comparison here. suggestive: its own interval is "
-        "above 0, but it does not. open: the interval includes 0. seeds: about how many each arm "
+        "clear: holds after allowing for every comparison here. suggestive: the interval is above "
+        "0, but that could be luck. open: the interval includes 0. seeds: about how many each arm "
         "needs for an 80% chance of an interval above 0, if the lead is as large as it looks."
     )
     return Table(columns, rows, "Pairs", [key])

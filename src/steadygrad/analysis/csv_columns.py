@@ -13,8 +13,8 @@ from pathlib import Path
 
 from steadygrad.errors import InputError
 
-MAX_BYTES = 200_000_000
-MAX_LINES = 5_000_000
+MAX_BYTES = 100_000_000
+MAX_LINES = 2_000_000
 MAX_LINES_ABOVE_HEADER = 100
 MAX_HEADER_CHARACTERS = 100_000
 # The space comes last, because it would also split a title such as "Episode return".

@@ -34,7 +34,7 @@ def plot_curves(arms: Sequence[Arm]) -> Figure:
 
 def _draw_contest(panel: SubFigure, contest: Contest, arms: Sequence[Arm]) -> None:
     curves, areas = panel.subplots(1, 2, sharey=True, width_ratios=(3.6, 1))
-    title = plots.plain_label(contest.env or "Learning curves", width=70)
+    title = plots.plain_label(contest.env or "Learning curves", width=34)
     plots.style_axes(curves, title, contest.budget.unit.capitalize(), "Return")
     plots.style_axes(areas, "Area under the curve", "Seeds, and their mean\nwith its 95% interval")
     areas.xaxis.label.set_fontsize(9)
@@ -67,7 +67,7 @@ def _draw_contest(panel: SubFigure, contest: Contest, arms: Sequence[Arm]) -> No
             [(Patch(color=plots.MUTED, alpha=0.2, lw=0), Line2D([], [], color=plots.MUTED))],
             ["mean over seeds, with its 95% t interval"],
             loc="lower right",
-            bbox_to_anchor=(1, 1) if len(title) < 30 else None,
+            bbox_to_anchor=(1, 1),
             borderaxespad=0.1,
             frameon=False,
             fontsize=9,

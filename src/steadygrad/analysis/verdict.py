@@ -12,6 +12,7 @@ from steadygrad.analysis.statistics import ALPHA, Gap, holm, welch
 from steadygrad.analysis.tables import format_cell
 
 METRICS = {"auc": "area under the curve", "final": "final return"}
+MOST_WINS_LISTED = 10
 MOST_OPEN_PAIRS_LISTED = 2
 MOST_SEEDS_SUGGESTED = 1000
 
@@ -98,8 +99,12 @@ def _findings(pairs: Sequence[Difference]) -> Iterator[str]:
     for pair in pairs:
         if pair.finding == "clear":
             winners[pair.trailer].append(f"{pair.leader} {_lead(pair)}")
+    wins = sum(map(len, winners.values()))
     for trailer, leaders in sorted(winners.items(), key=lambda item: -len(item[1])):
         yield f"{_listed(leaders)} {'beats' if len(leaders) == 1 else 'each beat'} {trailer}"
+        if wins > MOST_WINS_LISTED and wins > len(leaders):
+            yield f"{wins - len(leaders)} more pairs have a clear winner (see the table of pairs)"
+            break
 
     undecided = sorted((p for p in pairs if p.finding != "clear"), key=lambda p: p.gap.p)
     few = len(undecided) <= MOST_OPEN_PAIRS_LISTED
