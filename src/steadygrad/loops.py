@@ -1,0 +1,38 @@
+"""A scan that can stop early, which JAX does not have."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+Carry = TypeVar("Carry")
+
+
+def scan_while(
+    going: Callable[[Carry], Bool[Array, ""] | bool],
+    body: Callable[[Carry, Int[Array, ""]], tuple[Carry, Any]],
+    carry: Carry,
+    length: int,
+) -> tuple[Carry, Any, Int[Array, ""]]:
+    """Returns the last carry, the outputs (zeros after the stop), and the number of steps run."""
+    body = jax.jit(body, inline=True)  # so that finding the shapes does not trace it twice
+    shapes = jax.eval_shape(body, carry, jnp.int32(0))[1]
+
+    def step(loop: tuple[Carry, Any, Array]) -> tuple[Carry, Any, Array]:
+        carry, outputs, number = loop
+        carry, output = body(carry, number)
+        outputs = jax.tree.map(
+            lambda rows, row: jax.lax.dynamic_update_index_in_dim(
+                rows, row, number, 0, allow_negative_indices=False
+            ),
+            outputs,
+            output,
+        )
+        return carry, outputs, number + 1
+
+    empty = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape), leaf.dtype), shapes)
+    return jax.lax.while_loop(
+        lambda loop: (loop[2] < length) & going(loop[0]), step, (carry, empty, jnp.int32(0))
+    )

@@ -1,0 +1,78 @@
+"""Between the policy's flat vectors and the parts of the action space."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+
+from steadygrad.policies.distributions import Distribution
+from steadygrad.policies.spaces import Part
+from steadygrad.policies.task import Task
+from steadygrad.randomness import split
+from steadygrad.rollout import Action
+
+# A bound this far out is a stand-in for infinity, and rescaling to it would be absurd.
+LARGEST_REAL_BOUND = 1e18
+
+
+def by_choice(
+    task: Task, flat: Shaped[Array, "rows all_options"], fill: float
+) -> Shaped[Array, "rows choices options"]:
+    """One row of options for each choice, filled out to the longest."""
+    longest = max(task.choices, default=1)
+    if len(set(task.choices)) <= 1:
+        return flat.reshape(len(flat), len(task.choices), longest)
+    real = np.arange(longest) < np.array(task.choices)[:, None]
+    source = np.where(real, task.actions.option_starts[:, None] + np.arange(longest), 0)
+    return jnp.where(real[None], flat[:, source], fill)
+
+
+def draw_noise(
+    task: Task, source: PRNGKeyArray | np.random.Generator, *batch: int
+) -> Float[Array | np.ndarray, "*batch noise"]:
+    """Standard normal noise for each continuous action, then Gumbel noise for each option."""
+    normal, gumbel = (*batch, task.dimensions), (*batch, task.actions.options)
+    if isinstance(source, np.random.Generator):
+        parts = source.standard_normal(normal), source.gumbel(size=gumbel)
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+    keys = split(source)
+    return jnp.concatenate(
+        [
+            jax.random.normal(keys[0], normal, jnp.float32),
+            jax.random.gumbel(keys[1], gumbel, jnp.float32),
+        ],
+        axis=-1,
+    )
+
+
+def sample(task: Task, policy: Distribution, noise: Float[Array, "rows noise"]) -> Action:
+    normal, gumbel = noise[:, : task.dimensions], noise[:, task.dimensions :]
+    return policy.sample(normal, by_choice(task, gumbel, 0))
+
+
+def to_environment(task: Task, action: Action) -> tuple[Shaped[Array, "rows ..."], ...]:
+    """One array for each part of the action space, in its units and within its bounds."""
+    arrays, used = [], {"box": 0, "choice": 0}
+    for part in task.actions.parts:
+        source = action.continuous if part.kind == "box" else action.discrete
+        flat = source[:, used[part.kind] : used[part.kind] + part.size]
+        used[part.kind] += part.size
+        flat = _rescale(part, flat) if part.kind == "box" else flat + np.array([part.low], np.int32)
+        arrays.append(flat.reshape(len(flat), *part.shape))
+    return tuple(arrays)
+
+
+def _rescale(part: Part, unit: Float[Array, "rows size"]) -> Float[Array, "rows size"]:
+    """Map [-1, 1] onto each dimension that has two finite bounds, and clip all of them."""
+    low, high = np.array([part.low]), np.array([part.high])
+    bounded = np.maximum(-low, high) < LARGEST_REAL_BOUND
+    start, end = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    scaled = np.float32((start + end) / 2) + np.float32((end - start) / 2) * unit
+    return jnp.clip(scaled, _inward(low, np.inf), _inward(high, -np.inf))
+
+
+def _inward(bound: Float[np.ndarray, "1 size"], toward: float) -> Float[np.ndarray, "1 size"]:
+    """The bound in float32, rounded so that it does not leave a float64 space."""
+    rounded = bound.astype(np.float32)
+    outside = rounded < bound if toward > 0 else rounded > bound
+    return np.where(outside, np.nextafter(rounded, np.float32(toward)), rounded)

@@ -1,0 +1,122 @@
+"""The actor and critic networks, and the agent that they make with their normalisers."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+
+from steadygrad.policies import actions
+from steadygrad.policies.distributions import IMPOSSIBLE, Distribution
+from steadygrad.policies.networks import Network, NetworkFactory, UserNetwork
+from steadygrad.policies.normalizers import Moments, Normalizers
+from steadygrad.policies.observations import Inputs, Observation, encode, numbers
+from steadygrad.policies.task import Task
+from steadygrad.randomness import split
+from steadygrad.rollout import Action
+
+Mask = Bool[Array, "rows options"] | None
+
+# A small last layer starts the policy nearly the same in every state.
+ACTOR_HEAD_GAIN = 0.01
+
+
+class Actor(eqx.Module):
+    """Its network gives the means, then the logits, then the value if the trunk is shared."""
+
+    network: Network | UserNetwork
+    log_std: Float[Array, " dimensions"]
+    task: Task = eqx.field(static=True)
+
+    def __call__(self, inputs: Inputs, mask: Mask = None) -> Distribution:
+        return self.distribution(self.network(inputs), mask)
+
+    def distribution(self, outputs: Float[Array, "rows outputs"], mask: Mask) -> Distribution:
+        mean = outputs[:, : self.task.dimensions]
+        logits = outputs[:, self.task.dimensions : self.task.noise_size]
+        if mask is not None:
+            logits = jnp.where(mask, logits, IMPOSSIBLE)
+        log_std = jnp.broadcast_to(self.log_std, mean.shape)
+        logits = actions.by_choice(self.task, logits, IMPOSSIBLE)
+        return Distribution(mean, log_std, logits).normalized()
+
+
+class Decision(NamedTuple):
+    command: tuple[Shaped[Array, "rows ..."], ...]  # the action as the environment takes it
+    action: Action
+    policy: Distribution
+
+
+class Agent(NamedTuple):
+    """Everything that it takes to act and to predict returns."""
+
+    actor: Actor
+    critic: Network | UserNetwork | None  # the actor's own network if the trunk is shared
+    normalizers: Normalizers
+
+    def encode(self, observation: Observation) -> Inputs:
+        return encode(self.actor.task.observations, self.normalizers.observations, observation)
+
+    def decide(
+        self, observation: Observation, mask: Mask, noise: Float[Array, "rows noise"]
+    ) -> Decision:
+        policy = self.actor(self.encode(observation), mask)
+        action = actions.sample(self.actor.task, policy, noise)
+        return Decision(actions.to_environment(self.actor.task, action), action, policy)
+
+    def value(self, inputs: Inputs) -> Float[Array, " rows"]:
+        """The predicted return, in units of `normalizers.reward_unit`."""
+        if self.critic is None:
+            return jnp.zeros(len(inputs.vector), jnp.float32)
+        return self.critic(inputs)[:, -1]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The shape of an agent: enough to rebuild it around stored weights."""
+
+    task: Task
+    network: str | NetworkFactory
+    hidden: tuple[int, ...]
+    critic_hidden: tuple[int, ...]
+    activation: str
+    layer_norm: bool | Literal["critic"]
+    critic: Literal["none", "separate", "shared"]
+    normalize_observations: bool
+    normalize_rewards: bool
+
+    def build(self, key: PRNGKeyArray, init_std: Float[Array, ""] | float = 1.0) -> Agent:
+        task, (actor_key, critic_key) = self.task, split(key)
+        outputs = task.noise_size + (self.critic == "shared")
+        network = self._network(
+            self.hidden, outputs, actor_key, self.layer_norm is True, ACTOR_HEAD_GAIN
+        )
+        critic = network if self.critic == "shared" else None
+        if self.critic == "separate":
+            critic = self._network(self.critic_hidden, 1, critic_key, bool(self.layer_norm), 1.0)
+
+        features = numbers(task.observations, task.blank_observation()).size  # type: ignore[arg-type]
+        normalizers = Normalizers(
+            Moments.empty(features) if self.normalize_observations and features else None,
+            Moments.empty(1) if self.normalize_rewards else None,
+        )
+        log_std = jnp.full(task.dimensions, jnp.log(init_std), jnp.float32)
+        return Agent(Actor(network, log_std, task), critic, normalizers)
+
+    def _network(
+        self, hidden: tuple[int, ...], outputs: int, key: PRNGKeyArray, norm: bool, gain: float
+    ) -> Network | UserNetwork:
+        example = encode(self.task.observations, None, self.task.blank_observation(1))  # type: ignore[arg-type]
+        if callable(self.network):
+            return UserNetwork(self.network, example, outputs, key)
+        return Network(
+            example,
+            hidden,
+            outputs,
+            key,
+            activation=self.activation,
+            layer_norm=norm,
+            convolutions=self.network == "cnn",
+            head_gain=gain,
+        )

@@ -1,0 +1,27 @@
+"""A module as a plain list of arrays, which JAX passes to compiled code in microseconds."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import equinox as eqx
+import jax
+from jaxtyping import Array
+
+Tree = TypeVar("Tree")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Flat(Generic[Tree]):
+    arrays: list[Array]
+    structure: Any = field(metadata={"static": True})
+    skeleton: Any = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, tree: Tree) -> "Flat[Tree]":
+        arrays, skeleton = eqx.partition(tree, eqx.is_array)
+        return cls(*jax.tree.flatten(arrays), skeleton)
+
+    @property
+    def tree(self) -> Tree:
+        return eqx.combine(jax.tree.unflatten(self.structure, self.arrays), self.skeleton)

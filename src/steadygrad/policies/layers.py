@@ -1,0 +1,82 @@
+"""Layers that work on a batch of rows."""
+
+import math
+from functools import reduce
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from steadygrad.randomness import symmetric_uniform
+
+ACTIVATIONS = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "gelu": jax.nn.gelu,
+    "silu": jax.nn.silu,
+}
+THIN = 4
+
+
+def initial_weights(key: PRNGKeyArray, shape: tuple[int, ...], gain: float) -> Float[Array, "..."]:
+    """Uniform weights that multiply the deviation of their input by `gain`. Outputs are last."""
+    limit = gain * math.sqrt(3 / max(math.prod(shape[:-1]), 1))
+    return limit * symmetric_uniform(key, shape)
+
+
+class Dense(eqx.Module):
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    def __init__(self, inputs: int, outputs: int, gain: float, key: PRNGKeyArray) -> None:
+        self.weight = initial_weights(key, (inputs, outputs), gain)
+        self.bias = jnp.zeros(outputs, jnp.float32)
+
+    def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
+        return _product(x, self.weight) + self.bias[None]
+
+
+class Convolution(eqx.Module):
+    weight: Float[Array, "side side inputs outputs"]
+    bias: Float[Array, " outputs"]
+    stride: int = eqx.field(static=True)
+
+    def __init__(
+        self, inputs: int, outputs: int, side: int, stride: int, key: PRNGKeyArray
+    ) -> None:
+        self.weight = initial_weights(key, (side, side, inputs, outputs), math.sqrt(2))
+        self.bias = jnp.zeros(outputs, jnp.float32)
+        self.stride = stride
+
+    def __call__(self, x: Float[Array, "rows h w inputs"]) -> Float[Array, "rows h2 w2 outputs"]:
+        strides, layout = (self.stride, self.stride), ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(x, self.weight, strides, "VALID", None, None, layout)
+        return y + self.bias[None, None, None]
+
+
+def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Array, "rows o"]:
+    """x @ weight. On a CPU a matrix kernel takes longer to set up than a thin product to do."""
+    inputs, outputs = weight.shape
+    if jax.default_backend() == "cpu" and 0 < inputs <= THIN:
+        return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
+    if jax.default_backend() == "cpu" and 0 < outputs <= THIN:
+        return jnp.stack([x @ weight[:, o] for o in range(outputs)], axis=1)
+    return x @ weight
+
+
+def _product_backward(
+    saved: tuple[Float[Array, "rows i"], Float[Array, "i o"]], slope: Float[Array, "rows o"]
+) -> tuple[Float[Array, "rows i"], Float[Array, "i o"]]:
+    # XLA's fast CPU kernels cannot take a transposed left operand, and its fallback is half as
+    # fast. The barrier makes it copy the narrower operand instead of folding the transpose in.
+    x, weight = saved
+    copy = jax.lax.optimization_barrier
+    narrow_output = weight.shape[1] < weight.shape[0]
+    weight_slope = copy(copy(slope.T) @ x).T if narrow_output else copy(x.T) @ slope
+    return _matmul(slope, weight.T), weight_slope
+
+
+_product = jax.custom_vjp(_matmul)
+_product.defvjp(lambda x, weight: (_matmul(x, weight), (x, weight)), _product_backward)

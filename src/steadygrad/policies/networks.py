@@ -1,0 +1,119 @@
+"""Networks from a batch of inputs to a batch of outputs."""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+
+from steadygrad.errors import InputError
+from steadygrad.policies.layers import ACTIVATIONS, Convolution, Dense
+from steadygrad.policies.observations import Inputs
+from steadygrad.randomness import split
+
+# A user's network: (the shape of one input, the number of outputs, a key) to an Equinox module.
+NetworkFactory = Callable[[tuple[int, ...], int, PRNGKeyArray], Callable[[Array], Array]]
+
+NAMED_NETWORKS = ("mlp", "cnn")
+
+# (channels, kernel side, stride). The first is the network of Mnih et al. (2015).
+LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
+SMALLEST_LARGE_IMAGE = 36
+
+
+class Convolutions(eqx.Module):
+    layers: tuple[Convolution, ...]
+
+    def __init__(self, shape: tuple[int, ...], key: PRNGKeyArray) -> None:
+        large = min(shape[:2]) >= SMALLEST_LARGE_IMAGE
+        plan = LARGE_IMAGE_LAYERS if large else SMALL_IMAGE_LAYERS
+        inputs = [shape[2], *(channels for channels, _, _ in plan)]
+        keys = split(key, len(plan))
+        self.layers = tuple(Convolution(inputs[i], *plan[i], keys[i]) for i in range(len(plan)))
+
+    def __call__(self, image: UInt8[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
+        x = _brightness(image)
+        for layer in self.layers:
+            x = jax.nn.relu(layer(x))
+        return _flatten(x)
+
+
+class Network(eqx.Module):
+    """Dense layers over the input vector and, for each image, convolutions or its bare pixels."""
+
+    eyes: tuple[Convolutions, ...]
+    hidden: tuple[Dense, ...]
+    head: Dense
+    activation: str = eqx.field(static=True)
+    layer_norm: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        example: Inputs,
+        hidden: tuple[int, ...],
+        outputs: int,
+        key: PRNGKeyArray,
+        *,
+        activation: str = "tanh",
+        layer_norm: bool = False,
+        convolutions: bool = True,
+        head_gain: float = 1.0,
+    ) -> None:
+        shapes = [image.shape[-3:] for image in example.images] if convolutions else []
+        keys = iter(split(key, len(shapes) + len(hidden) + 1))
+        self.eyes = tuple(Convolutions(shape, next(keys)) for shape in shapes)
+        widths = [jax.eval_shape(_features, self.eyes, example).shape[-1], *hidden]
+        self.hidden = tuple(
+            Dense(widths[i], widths[i + 1], math.sqrt(2), next(keys)) for i in range(len(hidden))
+        )
+        self.head = Dense(widths[-1], outputs, head_gain, next(keys))
+        self.activation, self.layer_norm = activation, layer_norm
+
+    def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
+        x = _features(self.eyes, inputs)
+        for layer in self.hidden:
+            x = layer(x)
+            x = ACTIVATIONS[self.activation](jax.nn.standardize(x) if self.layer_norm else x)
+        return self.head(x)
+
+
+class UserNetwork(eqx.Module):
+    """A user's module. It sees one input at a time: a lone image as such, all else as a vector."""
+
+    module: Callable[[Array], Array]
+
+    def __init__(
+        self, factory: NetworkFactory, example: Inputs, outputs: int, key: PRNGKeyArray
+    ) -> None:
+        self.module = factory(jax.eval_shape(_one_array, example).shape[1:], outputs, key)
+        if not any(map(eqx.is_inexact_array, jax.tree.leaves(self.module))):
+            raise InputError("The network has no weights that JAX can see. Use an equinox.Module.")
+        if (shape := jax.eval_shape(lambda: self(example)).shape[1:]) != (outputs,):
+            raise InputError(f"The network's output has shape {shape}, and must be ({outputs},).")
+
+    def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
+        return jax.vmap(self.module)(_one_array(inputs))
+
+
+def _features(eyes: tuple[Convolutions, ...], inputs: Inputs) -> Float[Array, "rows features"]:
+    if eyes:
+        seen = [eye(image) for eye, image in zip(eyes, inputs.images, strict=True)]
+    else:
+        seen = [_flatten(_brightness(image)) for image in inputs.images]
+    return jnp.concatenate([x for x in (inputs.vector, *seen) if x.shape[-1]], axis=-1)
+
+
+def _one_array(inputs: Inputs) -> Float[Array, "rows ..."]:
+    lone_image = len(inputs.images) == 1 and inputs.vector.shape[-1] == 0
+    return _brightness(inputs.images[0]) if lone_image else _features((), inputs)
+
+
+def _brightness(image: UInt8[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return image.astype(jnp.float32) / 255
+
+
+def _flatten(x: Float[Array, "rows ..."]) -> Float[Array, "rows features"]:
+    return x.reshape(x.shape[0], math.prod(x.shape[1:]))

@@ -1,0 +1,99 @@
+"""A trained policy, as its user calls it: raw observations in, legal actions out."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from steadygrad.errors import InputError
+from steadygrad.policies.actions import draw_noise
+from steadygrad.policies.agent import Agent
+from steadygrad.policies.flat import Flat
+from steadygrad.policies.spaces import Arrays
+
+
+@jax.jit
+def _command(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> tuple[Array, ...]:
+    return agent.tree.decide(observation, mask, noise).command
+
+
+@jax.jit
+def _value(flat: Flat[Agent], observation: Any) -> Float[Array, " rows"]:
+    agent = flat.tree
+    return agent.value(agent.encode(observation)) * agent.normalizers.reward_unit
+
+
+@jax.jit
+def _probabilities(flat: Flat[Agent], observation: Any, mask: Any) -> Float[Array, "rows c o"]:
+    agent = flat.tree
+    return agent.actor(agent.encode(observation), mask).probabilities
+
+
+class Policy:
+    """Each method takes one observation, or a batch with one more leading axis.
+
+    The normalisers are part of the policy, and are frozen.
+    """
+
+    def __init__(self, agent: Agent, seed: int | None = None) -> None:
+        self.agent, self.task = agent, agent.actor.task
+        self._flat = jax.device_put(Flat.of(agent))
+        self._rng = np.random.default_rng(seed)
+
+    def act(self, observation: Any, greedy: bool = False, mask: Any = None) -> Any:
+        """A member of the action space: a sample or, if greedy, the most likely."""
+        rows, single = self._rows(observation)
+        arrays = self.commands(rows, self._mask(mask, rows, single), None if greedy else self._rng)
+        return self.task.actions.join([array[0] for array in arrays] if single else arrays)
+
+    def value(self, observation: Any) -> float | Float[np.ndarray, " rows"]:
+        """The critic's estimate of the discounted return, in the environment's units."""
+        if self.agent.critic is None:
+            raise InputError("This policy was trained without a critic, so it has no value.")
+        rows, single = self._rows(observation)
+        values = np.array(_value(self._flat, rows))
+        return float(values[0]) if single else values
+
+    def probabilities(self, observation: Any, mask: Any = None) -> Any:
+        """The probability of each option, lowest first. Several choices give a list of those."""
+        if not self.task.choices:
+            raise InputError("The actions are continuous, so they have no probabilities.")
+        rows, single = self._rows(observation)
+        table = np.array(_probabilities(self._flat, rows, self._mask(mask, rows, single)))
+        table = table[0] if single else table
+        each = [table[..., choice, :size] for choice, size in enumerate(self.task.choices)]
+        return each[0] if len(each) == 1 else each
+
+    def commands(self, rows: Arrays, mask: Any, rng: np.random.Generator | None) -> Arrays:
+        """`act` on the arrays that a simulator gives and takes. Without an `rng` it is greedy."""
+        if rng is None:
+            noise: Any = np.zeros((len(rows[0]), self.task.noise_size), np.float32)
+        else:
+            noise = draw_noise(self.task, rng, len(rows[0]))
+        return tuple(map(np.asarray, _command(self._flat, rows, mask, noise)))
+
+    def _rows(self, observation: Any) -> tuple[Arrays, bool]:
+        layout = self.task.observations
+        first = layout.parts[0]
+        try:
+            single = np.ndim(first.pick(observation)) <= len(first.shape)
+        except ValueError:  # it is ragged or lacks a part, which `split` puts into words
+            single = True
+        try:
+            arrays = layout.split(observation, batch_ndim=0 if single else 1)
+        except InputError as error:
+            raise InputError(f"The observation does not fit this policy: {error}") from None
+        if not all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f"):
+            raise InputError("The observation holds NaN or infinity.")
+        return (tuple(array[None] for array in arrays) if single else arrays), single
+
+    def _mask(self, mask: Any, rows: Arrays, single: bool) -> Any:
+        if mask is None:
+            if self.task.masked:
+                raise InputError("This policy was trained with action masks. Pass mask=.")
+            return None
+        flat = self.task.actions.read_mask(mask, batch_ndim=0 if single else 1)
+        if not single and len(flat) != len(rows[0]):
+            raise InputError(f"There are {len(rows[0])} observations but {len(flat)} masks.")
+        return flat[None] if single else flat
