@@ -1,0 +1,68 @@
+"""What an estimator of the policy gradient is."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from steadygrad.policies.agent import Actor
+from steadygrad.policies.distributions import Distribution
+from steadygrad.policies.observations import Inputs
+from steadygrad.rollout import Action, Rollout
+
+PerStep = Float[Array, "time copies"]
+PerRow = Float[Array, " rows"]
+
+
+class Terms(NamedTuple):
+    """What an estimator works out for each step. No gradient flows through any of it."""
+
+    weight: PerStep  # Ψ, the number that multiplies ∇ log π(a|s)
+    value_target: PerStep | None = None  # what the critic should learn, if there is one
+    advantage: PerStep | None = None  # Â, if the weight is not Â: it sets PPO's mask and the scale
+    extras: PyTree[Array] = None  # anything else that `surrogate` needs, as [time, copies, ...]
+
+
+class Step(NamedTuple):
+    """Rows of a batch, in any order."""
+
+    observation: Inputs
+    action: Action
+    policy: Distribution  # the one that chose the action
+    terms: Terms
+
+
+class Estimator(ABC):
+    """Turns a rollout into a surrogate whose gradient estimates the policy gradient.
+
+    Only `weigh` is required. The methods are compiled, so they must be pure JAX functions, and
+    whatever the estimator learns goes in the state that `init` and `refit` return.
+    """
+
+    whole_episodes: bool = False  # True if a rollout must not stop in the middle of an episode
+    uses_critic: bool = False  # True to have V learned, in `rollout.value` and `.next_value`
+
+    def init(self, example: Rollout, key: PRNGKeyArray) -> Any:
+        """The state before any data. Only the shapes of the example mean anything."""
+        return None
+
+    @abstractmethod
+    def weigh(self, state: Any, rollout: Rollout) -> Terms:
+        """The terms of every step, from a state that has not seen this rollout."""
+
+    def surrogate(self, state: Any, policy: Distribution, step: Step) -> PerRow:
+        """A number for each row whose gradient, through `policy`, is that row's estimate."""
+        return policy.log_prob(step.action) * step.terms.weight
+
+    def gain(self, state: Any, policy: Distribution, step: Step) -> PerRow:
+        """How good a policy near the old one looks, up to a constant: TRPO searches on it."""
+        log_prob = policy.log_prob(step.action)
+        ratio = jnp.exp(log_prob - step.policy.log_prob(step.action))
+        return self.surrogate(state, policy, step) + (ratio - log_prob) * step.terms.weight
+
+    def refit(
+        self, state: Any, rollout: Rollout, terms: Terms, actor: Actor, key: PRNGKeyArray
+    ) -> Any:
+        """The state after learning from a rollout that has already been weighed."""
+        return state

@@ -1,0 +1,61 @@
+"""Discounted sums over time. Every function takes arrays with time first."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from steadygrad.policies.trainable import Scalar
+
+Sequence = Float[Array, "time *copies"]
+Flags = Bool[Array, "time *copies"]
+
+NORMALIZE_EPSILON = 1e-8
+
+
+def discounted_sum(x: Sequence, discount: Scalar, ended: Flags) -> Sequence:
+    """y_t = x_t + discount · y_{t+1}, where the sum stops at each step that `ended` marks."""
+
+    def step(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = now[0] + jnp.where(now[1], 0, discount * later)
+        return total, total
+
+    return jax.lax.scan(step, jnp.zeros(x.shape[1:], x.dtype), (x, ended), reverse=True)[1]
+
+
+def td_errors(
+    rewards: Sequence, values: Sequence, next_values: Sequence, terminated: Flags, gamma: Scalar
+) -> Sequence:
+    """δ_t = r_t + γ V(s_{t+1}) − V(s_t), with no V(s_{t+1}) after a termination."""
+    return rewards + jnp.where(terminated, 0, gamma * next_values) - values
+
+
+def gae(
+    rewards: Sequence,
+    values: Sequence,
+    next_values: Sequence,
+    terminated: Flags,
+    truncated: Flags,
+    gamma: Scalar,
+    lam: Scalar,
+) -> Sequence:
+    """Â_t = Σ_l (γλ)^l δ_{t+l} (Schulman et al. 2016).
+
+    A truncation ends the sum but still bootstraps, so `next_values` must come from the
+    episode's real last observation, not from the first of the next episode.
+    """
+    deltas = td_errors(rewards, values, next_values, terminated, gamma)
+    return discounted_sum(deltas, gamma * lam, terminated | truncated)
+
+
+def location_and_scale(
+    x: Sequence, valid: Flags, axis: int | None = None
+) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
+    """The mean and the population deviation plus 1e-8, which standardise x."""
+    count = jnp.maximum(valid.sum(axis, keepdims=True), 1)
+
+    def mean(y: Sequence) -> Array:
+        return jnp.where(valid, y, 0).sum(axis, keepdims=True) / count
+
+    # A second pass removes the first one's rounding, which would turn equal values into ±1.
+    centre = mean(x) + mean(x - mean(x))
+    return centre, jnp.sqrt(mean((x - centre) ** 2)) + NORMALIZE_EPSILON

@@ -1,0 +1,79 @@
+"""Trajectory-wise control variates (Cheng et al. 2019), carried into GAE.
+
+g = u_t · Σ_l (γλ)^l (δ_{t+l} − ψ_{t+l}) + ∇θ E_a ψ(s_t, a)
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from steadygrad.estimators.base import PerRow, PerStep, Step
+from steadygrad.estimators.control import ControlState, ControlVariate, Correction
+from steadygrad.estimators.psi import LearnedPsi, Psi
+from steadygrad.estimators.returns import discounted_sum
+from steadygrad.policies.agent import Actor
+from steadygrad.policies.distributions import Distribution
+from steadygrad.policies.trainable import Descent, Scalar
+from steadygrad.rollout import Rollout
+from steadygrad.samples import Samples, map_steps
+
+
+@dataclass
+class Trajectory(ControlVariate):
+    """ψ has mean 0 in every state, so subtracting it at later steps needs no correction.
+
+    That removes the noise of future actions, which Stein's identity alone cannot reach.
+    """
+
+    lam: Scalar  # the base estimator's λ: 1 for rewards to go
+
+    def init_control(self, example: Rollout, key: PRNGKeyArray) -> LearnedPsi:
+        return LearnedPsi.fresh("centred", example, self.shape, self.descent, key)
+
+    def control(
+        self, state: LearnedPsi, rollout: Rollout, advantage: PerStep
+    ) -> tuple[PerStep, Correction]:
+        def evaluate(rows: Any) -> tuple[PerRow, Correction]:
+            observation, policy, action = rows
+            psi = state(observation, policy)
+            return psi(action), Correction.of(psi, policy.mean, order=2)
+
+        rows = rollout.observation, rollout.policy, rollout.action
+        psi, correction = map_steps(rollout, evaluate, rows)
+        return discounted_sum(psi, rollout.gamma * self.lam, rollout.ended), correction
+
+    def surrogate(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
+        # ψ is quadratic, and stays centred on the old mean, so this term makes E_a ψ exact.
+        drift = 0.5 * step.terms.extras.curvature * (policy.mean - step.policy.mean) ** 2
+        return super().surrogate(state, policy, step) + drift.sum(-1)
+
+    def refit_control(
+        self,
+        state: LearnedPsi,
+        rollout: Rollout,
+        advantage: PerStep,
+        actor: Actor,
+        key: PRNGKeyArray,
+    ) -> LearnedPsi:
+        """Minimise the squared sum above. It runs over time, so a row here is a whole copy."""
+        state, target = state.rescaled(rollout, advantage)
+        time, copies = rollout.reward.shape
+
+        def loss(model: Psi, rows: Any) -> Float[Array, " copies"]:
+            steps, target, ended, valid = rows
+            flat = jax.tree.map(lambda x: x.reshape(len(x) * time, *x.shape[2:]), steps)
+            psi = jnp.where(valid, model(flat[0], flat[1])(flat[2]).reshape(target.shape), 0)
+            future = discounted_sum(psi.T, rollout.gamma * self.lam, ended.T).T
+            return jnp.where(valid, (target - future) ** 2, 0).mean(1)
+
+        steps = rollout.observation, rollout.policy, rollout.action
+        rows = jax.tree.map(
+            lambda x: x.swapaxes(0, 1), (steps, target, rollout.ended, rollout.valid)
+        )
+        samples = Samples(rows, jnp.arange(copies), 0, copies, copies)
+        minibatches = min(self.descent.minibatches, copies)
+        descent = Descent(self.descent.optimizer, self.descent.epochs, minibatches)
+        return state._replace(model=descent.minimize(loss, state.model, samples, key))

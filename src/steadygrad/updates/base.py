@@ -1,0 +1,30 @@
+"""What an update rule is."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from jaxtyping import PRNGKeyArray
+
+from steadygrad.policies.agent import Actor
+from steadygrad.policies.trainable import Scalar, Trainable
+from steadygrad.updates.objective import Objective
+
+Metrics = dict[str, Scalar]
+
+
+class Updated(NamedTuple):
+    actor: Trainable[Actor]
+    state: Any
+    metrics: Metrics
+
+
+class Rule(ABC):
+    """Turns one batch's objective into a new policy."""
+
+    def init(self) -> Any:
+        return None
+
+    @abstractmethod
+    def apply(
+        self, actor: Trainable[Actor], state: Any, objective: Objective, key: PRNGKeyArray
+    ) -> Updated: ...

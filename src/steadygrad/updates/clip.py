@@ -1,0 +1,64 @@
+"""PPO's clipped objective (Schulman et al. 2017)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from steadygrad.estimators.base import PerRow
+from steadygrad.policies.agent import Actor
+from steadygrad.policies.distributions import Distribution
+from steadygrad.policies.trainable import Descent, Scalar, Trainable
+from steadygrad.samples import Samples
+from steadygrad.updates.base import Rule, Updated
+from steadygrad.updates.objective import Objective, Row
+
+Progress = tuple[Trainable[Actor], Bool[Array, ""], Int[Array, ""]]
+
+
+@dataclass
+class Clip(Rule):
+    """Ascends min(ρΨ, clip(ρ, 1 − ε, 1 + ε) Ψ).
+
+    Its gradient is ρ · g while ρ has not moved past the limit in the direction that Â favours,
+    and 0 beyond. Written that way, it holds for any estimate g, with a correction or without.
+    """
+
+    descent: Descent
+    epsilon: Scalar
+    target_kl: Scalar | None
+
+    def apply(
+        self, actor: Trainable[Actor], state: Any, objective: Objective, key: PRNGKeyArray
+    ) -> Updated:
+        def clipped(policy: Distribution, row: Row) -> PerRow:
+            ratio = jax.lax.stop_gradient(row.ratio(policy))
+            beyond = jnp.sign(row.advantage) * (ratio - 1) > self.epsilon
+            return jnp.where(beyond, 0, ratio) * objective.surrogate(policy, row)
+
+        def step(progress: Progress, minibatch: Samples) -> Progress:
+            actor, _, steps = progress
+            minibatches = self.descent.minibatches
+            gradient, kl = objective.loss_gradient(actor, minibatch, minibatches, clipped)
+            moved = actor.descend(gradient, self.descent.optimizer)
+            if self.target_kl is None:
+                return moved, jnp.bool(False), steps + 1
+            stop = jnp.asarray(kl > self.target_kl)
+            return (
+                jax.tree.map(lambda a, b: jnp.where(stop, a, b), actor, moved),
+                stop,
+                steps + ~stop,
+            )
+
+        def step_unless_stopped(progress: Progress, minibatch: Samples) -> Progress:
+            return jax.lax.cond(progress[1], lambda: progress, lambda: step(progress, minibatch))
+
+        actor, _, steps = self.descent.run(
+            step if self.target_kl is None else step_unless_stopped,
+            (actor, jnp.bool(False), jnp.int32(0)),
+            objective.samples,
+            key,
+        )
+        return Updated(actor, state, {"gradient_steps": steps})

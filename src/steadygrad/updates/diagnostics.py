@@ -1,0 +1,80 @@
+"""The measurements that show whether an update is healthy."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from steadygrad.estimators.monte_carlo import MovingAverage
+from steadygrad.policies.agent import Actor
+from steadygrad.policies.trainable import Scalar, Trainable
+from steadygrad.rollout import Rollout
+from steadygrad.updates.base import Metrics
+from steadygrad.updates.objective import Objective, Row
+
+SAMPLED_ROWS = 128
+GROUPS = 4
+
+
+def policy_change(actor: Actor, objective: Objective, epsilon: Scalar) -> Metrics:
+    """Entropy, KL and clip fraction after an update, on rows spread over the batch."""
+
+    def per_row(row: Row) -> Metrics:
+        policy = actor(row.step.observation, row.mask)
+        return {
+            "entropy": policy.entropy(),
+            "kl": row.step.policy.kl(policy),
+            "clip_fraction": jnp.abs(row.ratio(policy) - 1) > epsilon,
+        }
+
+    return objective.samples.spread(SAMPLED_ROWS).mean(per_row)
+
+
+def critic_quality(rollout: Rollout, target: Float[Array, "time copies"]) -> Metrics:
+    """How well the critic predicted this batch, before it was fitted to it."""
+    error, spread = target - rollout.value, rollout.variance(target)
+    explained = jnp.where(spread > 0, 1 - rollout.variance(error) / spread, jnp.nan)
+    return {"value_loss": rollout.mean(error**2), "explained_variance": explained}
+
+
+class SignalToNoise(NamedTuple):
+    """|E g|² over the trace of Cov g, for the gradient g of a whole batch.
+
+    Both come from how much the gradients of independent parts of a batch agree. One batch
+    gives a noisy answer, so each is a moving average.
+    """
+
+    signal: MovingAverage
+    noise: MovingAverage
+
+    @classmethod
+    def empty(cls) -> "SignalToNoise":
+        return cls(MovingAverage.empty(), MovingAverage.empty())
+
+    @property
+    def ratio(self) -> Float[Array, ""]:
+        return jnp.maximum(self.signal.mean, 0) / self.noise.mean
+
+    def including(
+        self, actor: Trainable[Actor], objective: Objective, rollout: Rollout
+    ) -> "SignalToNoise":
+        # Copies are independent. A lone copy is cut into stretches of time instead.
+        units = rollout.valid.T if rollout.valid.shape[1] > 1 else rollout.valid
+        groups = min(GROUPS, len(units))
+        if groups == 1:
+            return self
+        each = len(units) // groups
+        counts = units[: groups * each].reshape(groups, -1).sum(1)
+
+        def gradient(span: tuple[Array, Array]) -> Float[Array, " weights"]:
+            capacity = each * units.shape[1]
+            rows = replace(objective.samples, start=span[0], count=span[1], capacity=capacity)
+            return objective.estimate(actor, rows) * (len(units) / each / objective.divisor)
+
+        gradients = jax.lax.map(gradient, (jnp.cumsum(counts) - counts, counts))
+        group_variance = gradients.var(0, ddof=1).sum()
+        signal = (gradients.mean(0) ** 2).sum() - group_variance / groups
+        noise = group_variance * each / len(units)
+        return SignalToNoise(self.signal.including(signal), self.noise.including(noise))
