@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from steadygrad.envs.backends import open_simulator, random_actions
+from steadygrad.envs.environment import Environment
 from steadygrad.envs.pool import SAME_TASKS
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
@@ -90,8 +91,7 @@ def test_each_copy_has_the_stream_of_its_own_seed():
     ],
 )
 def test_the_automatic_choice(env_id, steps, args, expected):
-    with simulate(env_id, "auto", expected_steps=steps, **args) as simulator:
-        assert simulator.description.startswith(expected)
+    assert Environment.find(env_id, args, expected_steps=steps).backend == expected
 
 
 def test_what_envpool_cannot_honour_is_refused():

@@ -21,7 +21,7 @@ from steadygrad.envs.vector import VectorAdapter
 from steadygrad.errors import InputError, RunError
 from steadygrad.policies.spaces import Arrays, Layout
 
-Backend = Literal["auto", "envpool", "gymnasium"]
+HostBackend = Literal["envpool", "gymnasium"]
 
 ENVPOOL_MIN_STEPS = 100_000  # about when its speed has repaid its import
 _WORKER_START_SECONDS = 0.5
@@ -38,7 +38,7 @@ def open_simulator(
     cores: int,
     expected_steps: int,
     timeout: float = 300,
-    backend: Backend = "auto",
+    backend: HostBackend = "gymnasium",
     shared_process: bool = False,
 ) -> Simulator:
     """Copies of an environment, run in the fastest way for `expected_steps` steps in all.
@@ -57,8 +57,6 @@ def open_simulator(
             "max_episode_steps. Use the gymnasium backend."
         )
     automatic = workers is None
-    if backend == "auto" and automatic and _envpool_pays(source, expected_steps):
-        backend = "envpool"
 
     # A probe is read, timed and thrown away, so the real copies are untouched by the choice.
     with ExitStack() as cleanup:
@@ -104,7 +102,7 @@ def choose_workers(
     return min(range(min(cores, copies) + 1), key=seconds)
 
 
-def _envpool_pays(source: EnvSource, expected_steps: int) -> bool:
+def envpool_pays(source: EnvSource, expected_steps: int) -> bool:
     return (
         source.id in SAME_TASKS
         and not source.args

@@ -11,6 +11,7 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from steadygrad.envs import ids  # noqa: F401
 from steadygrad.errors import InputError, did_you_mean, import_extra
 
 
@@ -36,7 +37,9 @@ def find_spec(env_id: str) -> EnvSpec:
 
 def is_stock(spec: EnvSpec) -> bool:
     """Whether a fresh process would have this same registration without the user's code."""
-    return str(spec.entry_point).startswith("ale_py.") or spec == _stock_specs().get(spec.id)
+    return str(spec.entry_point).startswith(
+        ("ale_py.", "steadygrad.")
+    ) or spec == _stock_specs().get(spec.id)
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

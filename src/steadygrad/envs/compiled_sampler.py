@@ -1,0 +1,134 @@
+"""Rollouts from a compiled environment, inside the compiled training step."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from steadygrad.envs.compiled import CompiledEnv
+from steadygrad.envs.plan import Plan
+from steadygrad.loops import scan_while
+from steadygrad.policies.actions import draw_noise
+from steadygrad.policies.agent import Agent
+from steadygrad.policies.observations import Observation
+from steadygrad.policies.task import Task
+from steadygrad.randomness import split
+from steadygrad.rollout import Rollout
+
+
+class Position(NamedTuple):
+    """Where each copy stands between rollouts."""
+
+    state: Any
+    age: Int[Array, " copies"]
+
+
+@dataclass(frozen=True)
+class CompiledSampler:
+    env: CompiledEnv
+    task: Task
+    plan: Plan
+
+    def start(self, key: PRNGKeyArray) -> Position:
+        return Position(self._fresh(key, self.plan.copies), jnp.zeros(self.plan.copies, jnp.int32))
+
+    def collect(
+        self, agent: Agent, position: Position, action_key: PRNGKeyArray, env_key: PRNGKeyArray
+    ) -> tuple[Rollout, Position]:
+        """The next batch. Whole episodes start from `position` and leave fresh ones behind."""
+        copies, horizon, whole = self.plan.copies, self.plan.horizon, self.plan.whole_episodes
+        limit = horizon if whole else self.task.time_limit or 2**31 - 1
+        # Random numbers are far cheaper drawn all at once than step by step.
+        reset_key, step_key = split(env_key)
+        noise = jnp.asarray(draw_noise(self.task, action_key, horizon, copies))
+        step_keys = split(step_key, (horizon, copies))
+        restarts = None if whole else self._fresh(reset_key, horizon, copies)
+
+        def step(carry: Any, t: Int[Array, ""]) -> tuple[Any, dict[str, Any]]:
+            (state, age), playing, at_limit = carry
+            observation, mask = self._observe(state), jax.vmap(self.env.action_mask)(state)
+            mask = None if mask is None else mask.astype(bool)
+            command, action, policy = agent.decide(observation, mask, noise[t])
+            after, reward, terminated = self._step(state, command, step_keys[t])
+            truncated = age + 1 >= limit
+            row = {"observation": observation, "mask": mask, "action": action, "policy": policy}
+            row |= {"reward": reward, "terminated": terminated, "age": age}
+            if whole:
+                after, still_playing = _where(playing, after, state), ~(terminated | truncated)
+                return (Position(after, age + 1), playing & still_playing, at_limit), row
+
+            # A copy meets the time limit at most once in any `limit` steps, so one slot each does.
+            at_limit = jax.tree.map(
+                lambda slots, last: slots.at[t // limit].set(
+                    _where(truncated, last, slots[t // limit])
+                ),
+                at_limit,
+                self._observe(after),
+            )
+            ended = terminated | truncated
+            state = _where(ended, jax.tree.map(lambda x: x[t], restarts), after)
+            return (Position(state, jnp.where(ended, 0, age + 1)), playing, at_limit), row
+
+        stretches = 0 if whole else -(-horizon // limit)
+        carry = position, jnp.ones(copies, bool), self.task.blank_observation(stretches, copies)
+        (position, _, at_limit), rows, _ = scan_while(
+            lambda carry: carry[1].any() if whole else True, step, carry, horizon
+        )
+
+        valid = jnp.ones((horizon, copies), bool)
+        if whole:
+            valid = jnp.cumsum(rows["terminated"], 0) - rows["terminated"] == 0
+            rows["reward"] = jnp.where(valid, rows["reward"], 0)
+            rows["terminated"] &= valid
+        truncated = valid & (rows["age"] + 1 >= limit)
+        last_observation = jax.tree.map(
+            lambda slots, now: jnp.concatenate([slots, now[None]]).reshape(-1, *now.shape[1:]),
+            at_limit,
+            self._observe(position.state),
+        )
+        rollout = Rollout(
+            **rows,
+            truncated=truncated,
+            valid=valid,
+            last_observation=last_observation,
+            last_step=_last_steps(truncated, stretches, limit),
+            padded=whole,
+        )
+        return rollout, self.start(reset_key) if whole else position
+
+    def _fresh(self, key: PRNGKeyArray, *batch: int) -> Any:
+        reset = self.env.reset
+        for _ in batch:
+            reset = jax.vmap(reset)
+        # The state's types must not change on the first step, as weakly typed constants would.
+        return jax.tree.map(lambda x: x.astype(x.dtype), reset(split(key, batch)))
+
+    def _observe(self, state: Any) -> Observation:
+        layout = self.task.observations
+        leaves = layout.leaves(jax.vmap(self.env.observe)(state))
+        return tuple(x.astype(p.stored_dtype) for p, x in zip(layout.parts, leaves, strict=True))
+
+    def _step(self, state: Any, command: Observation, keys: PRNGKeyArray) -> tuple[Any, Any, Any]:
+        action = self.task.actions.nest(command)
+        after, reward, terminated = jax.vmap(self.env.step)(state, action, keys)
+        reward, terminated = jnp.ravel(reward).astype(jnp.float32), jnp.ravel(terminated)
+        return after, reward, terminated.astype(bool)
+
+
+def _last_steps(
+    truncated: Bool[Array, "time copies"], stretches: int, limit: int
+) -> Int[Array, " slots"]:
+    """The flat index of the truncation in each stretch of `limit` steps, then of the last row."""
+    unused, (time, copies) = truncated.size, truncated.shape
+    index = jnp.arange(unused).reshape(time, copies)
+    stretch = jnp.arange(time) // limit
+    at_limit = jax.ops.segment_min(jnp.where(truncated, index, unused), stretch, stretches)
+    # After a truncation in the last row, the copy has already restarted, unless it plays only once.
+    at_end = jnp.where(truncated[-1] & (stretches > 0), unused, index[-1])
+    return jnp.append(at_limit, at_end)
+
+
+def _where(condition: Bool[Array, " copies"], chosen: Any, other: Any) -> Any:
+    return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(condition, a, b), chosen, other)

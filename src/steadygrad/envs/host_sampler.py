@@ -1,0 +1,168 @@
+"""Rollouts from a simulator that runs outside JAX."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float64
+
+from steadygrad.envs.plan import Plan
+from steadygrad.envs.simulator import Simulator, Step
+from steadygrad.policies.actions import draw_noise
+from steadygrad.policies.agent import Agent, Decision
+from steadygrad.policies.flat import Flat
+from steadygrad.policies.spaces import Arrays
+from steadygrad.policies.task import Task
+from steadygrad.randomness import Stream, environment_seeds, generator
+from steadygrad.rollout import Rollout
+
+# Every new length compiles the learner again, so long episodes are padded to powers of two.
+LONGEST_FIXED_LENGTH = 1024
+
+
+class Collected(NamedTuple):
+    rollout: Rollout
+    exact_reward: Float64[np.ndarray, "time copies"]  # for the logs
+
+
+@jax.jit
+def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
+    return agent.tree.decide(observation, mask, noise)
+
+
+class HostSampler:
+    """`has_filler` says that the simulator may spend steps on resets, as vector ones do."""
+
+    def __init__(
+        self,
+        start: Callable[[], Simulator],
+        copies: int,
+        has_filler: bool,
+        task: Task,
+        plan: Plan,
+        seed: int,
+    ) -> None:
+        self._start, self.copies, self._has_filler = start, copies, has_filler
+        self.task, self.plan, self.seed = task, plan, seed
+        self._now: Step | None = None
+        self._age = np.zeros(copies, np.int32)
+        limits_met = (
+            0 if plan.whole_episodes else math.ceil(plan.horizon / (task.time_limit or math.inf))
+        )
+        self._slots = plan.copies * (1 + limits_met)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return self._start()
+
+    def close(self) -> None:
+        if "simulator" in vars(self):
+            self.simulator.close()
+
+    def collect(self, agent: Flat[Agent], update: int) -> Collected:
+        noise = generator(self.seed, Stream.ACTIONS, update)
+        starts = generator(self.seed, Stream.ENVIRONMENTS, update)
+        copies, columns = self.copies, self.plan.copies
+        parts = []
+        cuts: dict[tuple[int, int], Arrays] = {}
+        # A batch may have more episodes than there are copies to play them at once.
+        for first in range(0, columns, copies):
+            if self._now is None or self.plan.whole_episodes:
+                self._now = self.simulator.reset(environment_seeds(starts, copies))
+                self._age = np.zeros(copies, np.int32)
+            rows, cut = self._play(agent, noise, np.arange(first, first + copies) < columns)
+            parts.append(rows)
+            cuts |= {(t, first + copy): last for (t, copy), last in cut.items()}
+        return self._assemble(parts, cuts)
+
+    def blank(self, agent: Flat[Agent]) -> Rollout:
+        """A rollout of the usual shapes, for compiling ahead of time."""
+        task, copies = self.task, self.copies
+        seen = task.blank_observation(copies), task.blank_mask(copies)
+        noise = np.zeros((copies, task.noise_size), np.float32)
+        rows = self._row(_decide(agent, *seen, noise), *seen)
+        rows |= dict.fromkeys(("terminated", "truncated", "valid"), np.ones(copies, bool))
+        rows["reward"] = np.zeros(copies)
+        rounds = -(-self.plan.copies // copies)
+        return self._assemble([_stack([rows])] * rounds, {}).rollout
+
+    def _play(
+        self, agent: Flat[Agent], rng: np.random.Generator, playing: Bool[np.ndarray, " copies"]
+    ) -> tuple[dict[str, Any], dict[tuple[int, int], Arrays]]:
+        """Stacked rows, and the last observation of each episode that was cut off."""
+        assert self._now is not None
+        now, rows, cuts = self._now, [], {}
+        whole, horizon = self.plan.whole_episodes, self.plan.horizon
+        for t in range(horizon):
+            observation = tuple(part.copy() for part in now.observation)
+            noise = draw_noise(self.task, rng, len(playing))
+            decision = _decide(agent, observation, now.mask, noise)
+            row = self._row(decision, observation, now.mask)
+            command = tuple(map(np.asarray, decision.command))
+            now = self.simulator.step(command, playing if whole else None)
+
+            ended = now.terminated | now.truncated
+            row |= {
+                key: getattr(now, key) for key in ("reward", "terminated", "truncated", "valid")
+            }
+            rows.append(row)
+            self._age = (self._age + now.valid) * ~ended
+            for copy, last in now.last_observation.items():
+                if not now.terminated[copy]:
+                    cuts[t, copy] = last
+            if whole and not (playing := playing & ~ended).any():
+                break
+
+        for copy in np.flatnonzero(now.valid & ~ended).tolist():
+            cuts[t, copy] = tuple(part[copy].copy() for part in now.observation)
+            rows[-1]["truncated"][copy] = whole  # it has reached the cap on an episode's length
+        self._now = now
+        return _stack(rows), cuts
+
+    def _row(self, decision: Decision, observation: Arrays, mask: Any) -> dict[str, Any]:
+        seen = {"observation": observation, "mask": mask, "age": self._age}
+        return seen | {"action": decision.action, "policy": decision.policy}
+
+    def _assemble(self, parts: list[Any], cuts: dict[tuple[int, int], Arrays]) -> Collected:
+        length, columns = self.plan.horizon, self.plan.copies
+        if self.plan.whole_episodes and length > LONGEST_FIXED_LENGTH:
+            longest = max(LONGEST_FIXED_LENGTH, *(len(part["reward"]) for part in parts))
+            length = min(length, 1 << (longest - 1).bit_length())
+
+        def side_by_side(*leaves: np.ndarray) -> np.ndarray:
+            joined = np.zeros((length, columns, *leaves[0].shape[2:]), leaves[0].dtype)
+            for first, leaf in zip(range(0, columns, self.copies), leaves, strict=True):
+                joined[: len(leaf), first : first + leaf.shape[1]] = leaf[:, : columns - first]
+            return joined
+
+        rows = jax.tree.map(side_by_side, *parts)
+        while self._slots < len(cuts):  # the environment truncates at times of its own
+            self._slots *= 2
+        last_observation = self.task.blank_observation(self._slots)
+        last_step = np.full(self._slots, length * columns, np.int32)
+        for slot, ((t, column), last) in enumerate(cuts.items()):
+            last_step[slot] = t * columns + column
+            for slots, part in zip(last_observation, last, strict=True):
+                slots[slot] = part
+
+        exact_reward = rows.pop("reward")
+        rollout = Rollout(
+            **rows,
+            reward=exact_reward.astype(np.float32),
+            last_observation=last_observation,
+            last_step=last_step,  # type: ignore[arg-type]
+            padded=self.plan.whole_episodes or self._has_filler,
+        )
+        return Collected(rollout, exact_reward)
+
+
+def _stack(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    def stack(*leaves: Any) -> np.ndarray:
+        if leaves[0].size == 0:  # the absent half of an action
+            return np.zeros((len(leaves), *leaves[0].shape), leaves[0].dtype)
+        return np.array([np.asarray(leaf) for leaf in leaves])
+
+    return jax.tree.map(stack, *rows)
