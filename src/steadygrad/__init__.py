@@ -1,1 +1,62 @@
-"""Policy-gradient reinforcement learning on JAX."""
+"""Policy-gradient reinforcement learning on JAX, with a meter for the gradient.
+
+Each name is imported when it is first used, so importing the package does not load JAX.
+"""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from steadygrad.commands.compare import compare as compare
+    from steadygrad.commands.compute import compute_advantages as compute_advantages
+    from steadygrad.commands.compute import compute_gae as compute_gae
+    from steadygrad.commands.compute import compute_returns as compute_returns
+    from steadygrad.commands.eval import eval as eval
+    from steadygrad.commands.load import load as load
+    from steadygrad.commands.recipes import recipes as recipes
+    from steadygrad.commands.report import report as report
+    from steadygrad.commands.train import train as train
+    from steadygrad.envs.compiled import CompiledEnv as CompiledEnv
+    from steadygrad.errors import InputError as InputError
+    from steadygrad.errors import RunError as RunError
+    from steadygrad.estimators.base import Estimator as Estimator
+    from steadygrad.estimators.base import Terms as Terms
+    from steadygrad.policies.policy import Policy as Policy
+    from steadygrad.rollout import Rollout as Rollout
+    from steadygrad.training.control import STOP as STOP
+    from steadygrad.training.recipe import Recipe as Recipe
+
+# The command registers our ids when it first looks one up: Gymnasium would double `--help`'s time.
+if Path(sys.argv[0]).stem != "steadygrad":
+    importlib.import_module("steadygrad.envs.ids")
+
+COMMANDS = "train", "compare", "report", "eval", "recipes"
+
+_HOMES = {
+    **{name: f"commands.{name}" for name in (*COMMANDS, "load")},
+    **{f"compute_{name}": "commands.compute" for name in ("returns", "advantages", "gae")},
+    "CompiledEnv": "envs.compiled",
+    "Estimator": "estimators.base",
+    "InputError": "errors",
+    "Policy": "policies.policy",
+    "Recipe": "training.recipe",
+    "Rollout": "rollout",
+    "RunError": "errors",
+    "STOP": "training.control",
+    "Terms": "estimators.base",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("steadygrad")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'steadygrad' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"steadygrad.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

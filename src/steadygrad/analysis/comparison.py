@@ -18,6 +18,8 @@ from steadygrad.runs.history import History
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from steadygrad.analysis.training_result import Run
+
 FILE_NAMES = ("table.md", "table.csv", "curves.png", "report.html")
 
 
@@ -29,6 +31,9 @@ class Comparison(Result):
     differences: list[Difference]
     paragraphs: list[str]
     files: list[Path] = field(default_factory=list)
+    # `compare` fills these in; `report` trains nothing.
+    runs: list["Run"] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, histories: Sequence[History], notes: Sequence[str] = ()) -> "Comparison":
@@ -68,6 +73,8 @@ class Comparison(Result):
             "differences": [_difference_json(pair) for pair in self.differences],
             "verdict": self.verdict,
             "files": [str(file) for file in self.files],
+            **({"runs": [run.to_json() for run in self.runs]} if self.runs else {}),
+            **({"seconds": self.seconds} if self.seconds else {}),
         }
 
     def save(self, folder: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from typing import Any
 import rich.box
 import rich.table
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.text import Text
 
 Cell = str | int | float | None
@@ -51,6 +51,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     title: str = ""
     notes: Sequence[str] = ()
+    prose: bool = False  # the last column holds sentences, which wrap
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         if self.title:
@@ -115,6 +116,9 @@ class Table:
     def _blocks(self, width: int) -> Iterator[list[int]]:
         """Groups of columns that fit. A wide table goes on below, with its first column again."""
         block = [0]
+        if self.prose:
+            yield list(range(len(self.columns)))
+            return
         for index in range(1, len(self.columns)):
             wraps = index == len(self.columns) - 1 and all(
                 len(word) <= WRAPPED_WIDTH
@@ -139,6 +143,7 @@ class Table:
                 Text(format_cell(self.columns[index])),
                 justify="right" if self._is_numeric(index) else "left",
                 overflow="fold",
+                no_wrap=self.prose and index < len(self.columns) - 1,
                 max_width=room if index == indices[-1] else None,
             )
         for row in self.rows:
@@ -149,23 +154,25 @@ class Table:
 class Result(ABC):
     """What a command returns. It prints as a table, in a terminal or a notebook."""
 
+    failed = False  # whether some of the work failed, which the exit status then says
+
     @abstractmethod
     def table(self) -> Table: ...
 
     @abstractmethod
     def to_json(self) -> dict[str, Any]: ...
 
+    def tables(self) -> list[Table]:
+        return [self.table()]
+
     def __repr__(self) -> str:
-        return str(self.table())
+        return "\n\n".join(map(str, self.tables()))
 
-    def __str__(self) -> str:
-        return str(self.table())
-
-    def __rich__(self) -> Table:
-        return self.table()
+    def __rich__(self) -> Group:
+        return Group(*[part for table in self.tables() for part in (Text(), table)][1:])
 
     def _repr_html_(self) -> str:
-        return self.table().html()
+        return "\n".join(table.html() for table in self.tables())
 
 
 def _html_text(value: Cell) -> str:

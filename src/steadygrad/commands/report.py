@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from steadygrad.commands.arguments import configurable
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:
     from steadygrad.analysis.comparison import Comparison
 
 
-def report(*paths: str | Path, out: str | Path | None = None) -> "Comparison":
+@configurable
+def report(
+    *paths: str | Path, out: str | Path | None = None, config: str | Path | None = None
+) -> "Comparison":
     """Make the table, curves and verdict from run folders or your own CSV logs.
 
     Args:
@@ -19,6 +23,7 @@ def report(*paths: str | Path, out: str | Path | None = None) -> "Comparison":
             Stable-Baselines3 monitor files and TensorBoard downloads are read as they are.
         out: The folder for table.md, table.csv, curves.png and report.html. By default, a new
             one under ./runs.
+        config: A TOML file with any of these arguments. Those given here win.
     """
     from steadygrad.analysis.comparison import FILE_NAMES, Comparison
     from steadygrad.analysis.user_logs import read_logs
@@ -45,8 +50,8 @@ def report(*paths: str | Path, out: str | Path | None = None) -> "Comparison":
     return comparison
 
 
-def _each_once(paths: Sequence[str | Path | Sequence[str | Path]]) -> list[Path]:
-    nested = ([item] if isinstance(item, str | Path) else item for item in paths)
+def _each_once(paths: Sequence[Any]) -> list[Path]:
+    nested = (item if isinstance(item, list | tuple) else [item] for item in paths)
     unique = list(dict.fromkeys(Path(path).expanduser() for item in nested for path in item))
     if not unique:
         raise InputError("Name at least one run folder or CSV file to report on.")

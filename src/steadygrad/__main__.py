@@ -1,0 +1,3 @@
+from steadygrad.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""The `steadygrad` command: parse, call the function of the same name, print."""
+
+import importlib
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from cyclopts import App, CycloptsError
+
+from steadygrad import COMMANDS
+from steadygrad.cli import process
+from steadygrad.cli.signatures import for_command_line
+from steadygrad.errors import InputError, RunError
+
+DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def main() -> None:
+    process.configure()
+    status = run(sys.argv[1:])
+    process.exit_now(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        command, bound, _ = _app().parse_args(arguments, print_error=False, exit_on_error=False)
+        if not hasattr(command, "function"):  # --help or --version
+            command(*bound.args, **bound.kwargs)
+            return DONE
+        return _call(command, bound.args, bound.kwargs)
+    except (CycloptsError, InputError) as error:
+        return _fail(str(error), BAD_INPUT)
+    except RunError as error:
+        return _fail(str(error), FAILED)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", INTERRUPTED)
+    except BrokenPipeError:  # whoever was reading, such as `head`, has seen enough
+        return DONE
+
+
+def _app() -> App:
+    app = App(
+        name="steadygrad",
+        help="Policy-gradient reinforcement learning, with a meter for the gradient.",
+        help_format="plaintext",
+    )
+    for order, name in enumerate(COMMANDS):
+        function = getattr(importlib.import_module(f"steadygrad.commands.{name}"), name)
+        app.command(for_command_line(function), name=name, sort_key=order)
+    return app
+
+
+def _call(command: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    from rich.console import Console
+
+    from steadygrad.cli.progress import LiveProgress
+
+    as_json, stderr = kwargs.pop("json", False), Console(stderr=True)
+    with ExitStack() as stack:
+        # The user's environment may print, and standard output is for the result alone.
+        stack.enter_context(process.stdout_to_stderr())
+        if command.takes_progress and stderr.is_terminal and sys.stderr.isatty():
+            kwargs["progress"] = stack.enter_context(LiveProgress(stderr))
+        result = command(*args, **kwargs)
+
+    if as_json:
+        print(json.dumps(result.to_json(), allow_nan=False))
+    elif sys.stdout.isatty():
+        Console().print(result)
+    else:
+        print(result)
+    sys.stdout.flush()
+    return FAILED if result.failed else DONE
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"steadygrad: {message}", file=sys.stderr)
+    return status

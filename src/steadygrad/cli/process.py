@@ -1,0 +1,57 @@
+"""Settings of the whole process, which the command line may change and the library may not."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+import platformdirs
+
+
+def configure() -> None:
+    """Set what JAX reads when it starts. The user's own environment variables win."""
+    for name, value in {
+        "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("steadygrad") / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_NUM_CPU_DEVICES": "2",  # for training.pair
+    }.items():
+        os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logger = logging.getLogger("steadygrad")
+    logger.addHandler(_ToCurrentStderr())
+    logger.setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)
+    logger.propagate = False
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """At the level of file descriptors, so that it holds for simulators written in C too."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def exit_now(status: int) -> NoReturn:
+    """After an interruption, do not wait for a thread that is stuck in the user's environment."""
+    if status == 130:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
+
+
+class _ToCurrentStderr(logging.Handler):
+    """The live display swaps sys.stderr, so that messages appear above it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)

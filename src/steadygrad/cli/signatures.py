@@ -1,0 +1,81 @@
+"""A Python command's signature as the command line offers it."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from steadygrad.errors import InputError
+
+# Python takes objects for these, and a command line only text.
+TEXT = "env", "recipe", "recipes", "network", "run", "paths", "out", "init", "config"
+PYTHON_ONLY = "callback", "progress"
+PLACEHOLDERS = {
+    **dict.fromkeys(("steps", "episodes", "max_steps", "seeds", "workers", "log_every"), "N"),
+    **{"seed": "S", "out": "PATH", "init": "RUN", "config": "FILE.toml", "env": "ENV"},
+    **{"checkpoint_every": "SECONDS", "network": "FILE.py:NAME"},
+}
+
+ENV_ARGS = Parameter(
+    metavar="KEY=VALUE",
+    name="--env-arg",
+    negative=(),
+    help="An argument for the environment: a Python literal, or else text. Repeat it for more.",
+)
+JSON = Parameter(negative=(), show_default=False, help="Print one JSON object and nothing else.")
+
+
+def for_command_line(function: Callable[..., Any]) -> Callable[..., Any]:
+    def command(*args: Any, **kwargs: Any) -> Any:
+        if "env_args" in kwargs:
+            kwargs["env_args"] = read_env_args(kwargs["env_args"])
+        return function(*args, **kwargs)
+
+    python = inspect.signature(function).parameters
+    parameters = [_as_option(p) for p in python.values() if p.name not in PYTHON_ONLY]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    json = inspect.Parameter("json", keyword, default=False, annotation=Annotated[bool, JSON])
+    signature = inspect.Signature([*parameters, json])
+    vars(command).update(__signature__=signature, function=function)
+    vars(command).update(takes_progress="progress" in python)
+    command.__doc__ = re.sub(r"\n {8}", " ", inspect.getdoc(function) or "")  # it wraps them itself
+    command.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
+    return command
+
+
+def read_env_args(items: list[str]) -> dict[str, Any]:
+    args = {}
+    for item in items:
+        key, equals, text = (piece.strip() for piece in item.partition("="))
+        if not equals or not key:
+            raise InputError(f"--env-arg takes KEY=VALUE, not {item!r}.")
+        if key in args:
+            raise InputError(f"--env-arg sets {key} twice.")
+        # As text, "false" would count as true.
+        literal = text.title() if text.lower() in ("true", "false", "none") else text
+        try:
+            args[key] = ast.literal_eval(literal)
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            args[key] = text
+    return args
+
+
+def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
+    if parameter.name == "env_args":
+        return parameter.replace(annotation=Annotated[list[str] | None, ENV_ARGS])
+    if parameter.name in TEXT:
+        parameter = parameter.replace(annotation=str)
+    elif parameter.annotation is bool:
+        flag = Parameter(negative=(), show_default=False)
+        parameter = parameter.replace(annotation=Annotated[bool, flag])
+    if parameter.name in PLACEHOLDERS and parameter.kind is parameter.KEYWORD_ONLY:
+        named = Parameter(metavar=PLACEHOLDERS[parameter.name])
+        parameter = parameter.replace(annotation=Annotated[parameter.annotation, named])
+    if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+        # It may come from --config instead, so the function says when it is missing.
+        default = None if parameter.default is parameter.empty else parameter.default
+        return parameter.replace(kind=parameter.POSITIONAL_ONLY, default=default)
+    return parameter

@@ -1,0 +1,138 @@
+"""The arithmetic of training, for your own lists and arrays. Time is the first axis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float64
+from numpy.typing import ArrayLike
+
+from steadygrad.errors import InputError
+from steadygrad.estimators.returns import discounted_sum, gae, location_and_scale
+
+Sequence = Float64[np.ndarray, "time *copies"]
+SHORTEST_PADDING = 256
+
+
+def compute_returns(
+    rewards: ArrayLike,
+    gamma: float = 0.99,
+    *,
+    dones: ArrayLike | None = None,
+    reset_at_reward: bool = False,
+) -> Sequence:
+    """G_t = Σ_{k≥t} γ^(k−t) r_k.
+
+    The sum stops at each step that `dones` marks and, with `reset_at_reward`, at each reward
+    that is not 0.
+
+    >>> compute_returns([0, 0, 1], gamma=0.9)
+    array([0.81, 0.9 , 1.  ])
+    """
+    rewards = _numbers("rewards", rewards)
+    ended = _flags("dones", dones, rewards) | (reset_at_reward & (rewards != 0))
+    return _padded(_returns, [rewards, ended], _fraction("gamma", gamma))
+
+
+def compute_advantages(
+    returns: ArrayLike, values: ArrayLike | None = None, normalize: bool = True
+) -> Sequence:
+    """The returns less the values or, without values, less their own mean.
+
+    `normalize` then gives them mean 0 and population deviation 1.
+
+    >>> compute_advantages([2, 4, 9], normalize=False)
+    array([-3., -1.,  4.])
+    """
+    advantages = returns = _numbers("returns", returns)
+    if values is not None:
+        advantages = returns - _numbers("values", values, returns)
+    if values is not None and not normalize:
+        return advantages
+    return _padded(_centred, [advantages, np.ones(returns.shape, bool)], normalize)
+
+
+def compute_gae(
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+) -> Sequence:
+    """Generalised advantage estimates. Add `values` to get the critic's targets.
+
+    `next_values[t]` is V of the observation that step t led to: at a truncation, the episode's
+    real last one. It is ignored at a termination.
+
+    >>> compute_gae([1, 1, 1], [2, 2, 2], [2, 2, 4], [0, 0, 0], [0, 0, 1], gamma=0.5, lam=0.5)
+    array([0.0625, 0.25  , 1.    ])
+    """
+    rewards = _numbers("rewards", rewards)
+    sequences = [
+        rewards,
+        _numbers("values", values, rewards),
+        _numbers("next_values", next_values, rewards),
+        _flags("terminated", terminated, rewards),
+        _flags("truncated", truncated, rewards),
+    ]
+    return _padded(_gae, sequences, _fraction("gamma", gamma), _fraction("lam", lam))
+
+
+_gae = jax.jit(gae)
+_returns = jax.jit(lambda rewards, ended, gamma: discounted_sum(rewards, gamma, ended))
+
+
+@jax.jit
+def _centred(x: Any, valid: Any, rescale: Any) -> Any:
+    centre, deviation = location_and_scale(x, valid)
+    return (x - centre) / jax.numpy.where(rescale, deviation, 1)
+
+
+def _padded(function: Callable[..., Any], sequences: list[np.ndarray], *scalars: Any) -> Sequence:
+    """Each new length would compile again, so zeros, which change nothing, fill out a few sizes."""
+    time = len(sequences[0])
+    grain = max(SHORTEST_PADDING, 1 << max(time.bit_length() - (1 if time < 2**16 else 3), 0))
+    length = max(-(-time // grain), 1) * grain
+    padded = [np.zeros((length, *x.shape[1:]), x.dtype) for x in sequences]
+    for longer, sequence in zip(padded, sequences, strict=True):
+        longer[:time] = sequence
+    with jax.enable_x64(True):
+        return np.asarray(function(*padded, *scalars))[:time].copy()
+
+
+def _numbers(name: str, value: ArrayLike, like: np.ndarray | None = None) -> Sequence:
+    try:
+        array = np.asarray(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers in rows of equal length: {error}") from error
+    if like is not None and array.shape != like.shape:
+        raise InputError(f"{name} has shape {array.shape}, and must have shape {like.shape}.")
+    if array.ndim == 0:
+        raise InputError(f"{name} must be a sequence with time first, not {value!r}.")
+    if not np.isfinite(array).all():
+        raise InputError(
+            f"{name} is NaN or infinite at step {np.argwhere(~np.isfinite(array))[0, 0]}."
+        )
+    return array
+
+
+def _flags(
+    name: str, value: ArrayLike | None, like: np.ndarray
+) -> Bool[np.ndarray, "time *copies"]:
+    if value is None:
+        return np.zeros(like.shape, bool)
+    if isinstance(value, np.ndarray) and value.dtype == bool and value.shape == like.shape:
+        return value
+    numbers = _numbers(name, value, like)
+    if ((numbers != 0) & (numbers != 1)).any():
+        raise InputError(f"{name} must hold only True and False, or 1 and 0.")
+    return numbers == 1
+
+
+def _fraction(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise InputError(f"{name} must be from 0 to 1, not {value}.")
+    return float(value)

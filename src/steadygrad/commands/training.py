@@ -1,0 +1,74 @@
+"""What `train` and `compare` have in common: from their arguments to trained runs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from steadygrad.commands.arguments import output_path, whole_number
+from steadygrad.envs.environment import Backend, Environment
+from steadygrad.errors import InputError, RunError
+from steadygrad.runs.board import require_tensorboard
+from steadygrad.runs.folder import folder_name
+from steadygrad.runs.history import Budget
+from steadygrad.training.arm import Arm, expected_steps
+from steadygrad.training.control import Callback, Control, Progress
+from steadygrad.training.experiment import Outcome, run_experiment
+from steadygrad.training.recipe import Recipe
+
+DEFAULT_BUDGET = Budget(200_000, "steps")
+
+
+def run_training(
+    env: Any,
+    recipes: Sequence[Recipe],
+    *,
+    steps: Any,
+    episodes: Any,
+    seed: Any,
+    seeds: Any,
+    out: str | Path | None,
+    env_args: Mapping[str, Any] | None,
+    backend: Backend,
+    workers: Any,
+    init: str | Path | None,
+    log_every: Any,
+    checkpoint_every: Any,
+    tensorboard: bool,
+    callback: Callback | None,
+    progress: Progress | None,
+) -> Outcome:
+    budget, first = read_budget(steps, episodes), whole_number("seed", seed, least=0)
+    seed_range = range(first, first + whole_number("seeds", seeds))
+    if not isinstance(checkpoint_every, int | float) or not 0 <= checkpoint_every <= math.inf:
+        raise InputError(f"checkpoint_every must be a number of seconds, not {checkpoint_every}.")
+    if callback is not None and not callable(callback):
+        raise InputError("callback must be a function of one update's metrics.")
+    if tensorboard:
+        require_tensorboard()
+    log_every = whole_number("log_every", log_every)
+    control = Control(callback, progress or Progress(), log_every, checkpoint_every, tensorboard)
+
+    workers = None if workers is None else whole_number("workers", workers, least=0)
+    environment = Environment.find(env, env_args, backend, workers, expected_steps(budget))
+    arms = [Arm.of(environment, recipe, budget, init) for recipe in recipes]
+    what = str(recipes[0]) if len(recipes) == 1 else "compare"
+    name = folder_name(f"{Path(environment.source.name).name}-{what}")
+    return run_experiment(arms, seed_range, output_path(out), name, control)
+
+
+def read_budget(steps: Any, episodes: Any) -> Budget:
+    if steps is not None and episodes is not None:
+        raise InputError("Give the budget in steps or in episodes, not both.")
+    if episodes is not None:
+        return Budget(whole_number("episodes", episodes), "episodes")
+    return DEFAULT_BUDGET if steps is None else Budget(whole_number("steps", steps), "steps")
+
+
+def raise_if_all_failed(outcome: Outcome) -> None:
+    if len(outcome.errors) == len(outcome.folders):
+        path, error = next(iter(outcome.errors.items()))
+        if not isinstance(error, InputError | RunError):
+            raise error
+        others = f" All {len(outcome.errors)} runs failed." if len(outcome.errors) > 1 else ""
+        raise RunError(f"{path}: {error}{others}") from error

@@ -1,0 +1,64 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from steadygrad.errors import InputError, RunError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_old_as and path.exists():
+                path.replace(keep_old_as)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: Any) -> None:
+    write_atomically(path, (json.dumps(data, indent=1, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def pack_arrays(arrays: Mapping[str, Any], about: Any) -> bytes:
+    """Safetensors bytes, with JSON data in their header."""
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    return safetensors.numpy.save(contiguous, {"steadygrad": json.dumps(about)})
+
+
+def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            about = (file.metadata() or {}).get("steadygrad")
+            if about is None:
+                raise InputError(f"{path} was not written by steadygrad.")
+            return {name: file.get_tensor(name) for name in file.offset_keys()}, json.loads(about)
+    except (OSError, json.JSONDecodeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is cut off or damaged: {error}.") from error

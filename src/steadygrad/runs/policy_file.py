@@ -1,0 +1,62 @@
+"""policy.safetensors: an agent's arrays by name, with its architecture in the header."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from steadygrad.errors import InputError
+from steadygrad.policies.agent import Agent, Architecture
+from steadygrad.policies.networks import NAMED_NETWORKS, NetworkFactory
+from steadygrad.policies.task import Task
+from steadygrad.randomness import as_key
+from steadygrad.runs.files import pack_arrays, read_arrays, write_atomically
+from steadygrad.runs.folder import FORMAT, check_format
+from steadygrad.runs.trees import filled, named_arrays
+
+
+def save_policy(path: Path, agent: Agent, architecture: Architecture) -> None:
+    about = {field.name: getattr(architecture, field.name) for field in fields(architecture)}
+    about |= {"format": FORMAT, "task": architecture.task.to_json()}
+    about["network"] = "own" if callable(architecture.network) else architecture.network
+    write_atomically(path, pack_arrays(named_arrays(_stored(agent, architecture)), about))
+
+
+def load_policy(path: Path, network: NetworkFactory | None = None) -> tuple[Agent, Architecture]:
+    """Only the caller can supply a user's network: the file never names code to run."""
+    if not path.exists():
+        raise InputError(f"{path.parent} has no policy yet: it has not reached a checkpoint.")
+    arrays, about = read_arrays(path)
+    check_format(about, path)
+    architecture = _architecture(about, network, path)
+    key = as_key(np.zeros(2, np.uint32))
+    template = eqx.filter_eval_shape(architecture.build, key)
+    agent = filled(_stored(template, architecture), arrays, path)
+    if architecture.critic == "shared":
+        agent = agent._replace(critic=agent.actor.network)
+    return agent, architecture
+
+
+def _stored(agent: Agent, architecture: Architecture) -> Agent:
+    return agent._replace(critic=None) if architecture.critic == "shared" else agent
+
+
+def _architecture(
+    about: dict[str, Any], network: NetworkFactory | None, path: Path
+) -> Architecture:
+    try:
+        values = {field.name: about[field.name] for field in fields(Architecture)}
+        values["task"] = Task.from_json(about["task"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a policy file.") from error
+    if values["network"] not in NAMED_NETWORKS:
+        if not callable(network):
+            raise InputError(
+                f"{path.parent} was trained with your own network. Give it again, as "
+                "--network file.py:name or, in Python, network=."
+            )
+        values["network"] = network
+    values |= {key: tuple(values[key]) for key in ("hidden", "critic_hidden")}
+    return Architecture(**values)

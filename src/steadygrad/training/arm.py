@@ -1,0 +1,122 @@
+"""One recipe made ready for one environment and budget: all that its seeds have in common."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+
+from steadygrad.envs.environment import Environment
+from steadygrad.envs.host_sampler import HostSampler
+from steadygrad.errors import InputError
+from steadygrad.runs.history import Budget
+from steadygrad.training import machine
+from steadygrad.training.defaults import resolve
+from steadygrad.training.engines import Engine, Laned, compiled_engine
+from steadygrad.training.learner import Learner
+from steadygrad.training.meaning import in_effect
+from steadygrad.training.program import Program
+from steadygrad.training.recipe import Recipe
+from steadygrad.training.state import Constants, State
+from steadygrad.training.values import as_text
+from steadygrad.training.warm_start import WarmStart
+from steadygrad.user_code import summarize
+
+MOST_HOST_COPIES_FOR_EPISODES = 16
+TYPICAL_EPISODE = 200  # only to judge whether worker processes will repay their start
+_VERSIONS = {name: version(name) for name in ("steadygrad", "jax", "gymnasium", "numpy")}
+
+
+def expected_steps(budget: Budget) -> int:
+    return budget.amount * (1 if budget.unit == "steps" else TYPICAL_EPISODE)
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    environment: Environment
+    recipe: Recipe  # resolved
+    budget: Budget
+    program: Program
+    warm_start: WarmStart | None
+    seeds_that_fit: int
+
+    @classmethod
+    def of(
+        cls,
+        environment: Environment,
+        recipe: Recipe,
+        budget: Budget,
+        init: str | Path | None = None,
+    ) -> Self:
+        task = environment.task
+        warm = None if init is None else WarmStart.of(init, recipe, task)
+        inherited = warm.settings if warm else None
+        resolved = resolve(recipe, task, budget, environment.own_copies, inherited)
+        learner = Learner(resolved, task, environment.compiled, budget.unit)
+        if warm:
+            warm.check(resolved, learner.architecture)
+        fit = machine.seeds_that_fit(learner)
+        return cls(environment, resolved, budget, Program.of(learner), warm, fit)
+
+    def settings(self, seed: int) -> dict[str, Any]:
+        """The run's settings.json, as it will read back."""
+        source, task = self.environment.source, self.environment.task
+        args = json.loads(json.dumps(source.args, default=as_text), parse_constant=str)
+        recipe = {
+            key: value if isinstance(value, int | float | None) else as_text(value)
+            for key, value in in_effect(self.recipe, task).items()
+        }
+        return {
+            "label": str(self.recipe),
+            "seed": seed,
+            "env": source.name,
+            # Only an id with plain arguments is enough to make the environment again.
+            "env_id": source.id if args == source.args else None,
+            "env_args": args,
+            "backend": self.environment.backend,
+            "budget": asdict(self.budget),
+            "init": self.warm_start and self.warm_start.identity,
+            "recipe": recipe,
+            "versions": _VERSIONS,
+            "task": json.loads(json.dumps(task.to_json())),
+        }
+
+    def fresh_state(self, seed: int) -> State:
+        state = self.program.init(Constants.of(self.recipe, seed, self.budget))
+        if self.warm_start:
+            state = self.warm_start.applied_to(state, self.program.learner.architecture)
+        return state
+
+    def engine(self, seed: int, cores: int, alone: bool) -> Engine:
+        """`cores` is this seed's share, and `alone` says that no other is in this process."""
+        environment, plan = self.environment, self.program.learner.plan
+        if environment.compiled:
+            return compiled_engine(self.program, spare_core=cores > 1, alone=alone)
+        most = MOST_HOST_COPIES_FOR_EPISODES if plan.whole_episodes else plan.copies
+        copies = environment.own_copies or min(plan.copies, most)
+        start = partial(
+            environment.simulator, copies, expected_steps(self.budget), cores, not alone
+        )
+        has_filler = environment.own_copies is not None
+        sampler = HostSampler(start, copies, has_filler, environment.task, plan, seed)
+        return Laned(self.program, sampler)
+
+    def lower(self, cores: int, alone: bool) -> list[jax.stages.Lowered]:
+        """Trace everything, which is also when a user's estimator or network first runs."""
+        engine = self.engine(0, cores, alone)
+        try:
+            state = self.fresh_state(0)
+            return [*engine.lower(state), self.program.agent.lower(state)]
+        except InputError:
+            raise
+        except Exception as error:
+            if not self.program.learner.has_users_code:
+                raise
+            problem = summarize(error).splitlines()
+            where = problem[-1][problem[-1].rfind(" (") :] if len(problem) > 1 else ""
+            raise InputError(f"{self.recipe} cannot be compiled: {problem[0]}{where}") from error
+        finally:
+            engine.close()

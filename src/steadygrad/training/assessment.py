@@ -1,0 +1,87 @@
+"""From a raw rollout to the one that an estimator sees."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from steadygrad.errors import InputError
+from steadygrad.estimators.base import Estimator, PerStep, Terms
+from steadygrad.estimators.returns import discounted_sum
+from steadygrad.policies.agent import Agent
+from steadygrad.policies.normalizers import Normalizers
+from steadygrad.policies.observations import numbers
+from steadygrad.policies.task import Task
+from steadygrad.policies.trainable import Descent, Scalar, Trainable
+from steadygrad.rollout import Rollout
+from steadygrad.samples import Samples, map_steps
+
+
+def observe(
+    normalizers: Normalizers,
+    carried: Float[Array, " copies"],
+    raw: Rollout,
+    task: Task,
+    gamma: Scalar,
+) -> tuple[Normalizers, Float[Array, " copies"]]:
+    """The running statistics after a rollout, and each copy's discounted return so far."""
+    observations, returns = normalizers
+    valid = raw.valid.ravel()
+    if observations is not None:
+        rows = numbers(task.observations, raw.observation).reshape(len(valid), -1)
+        observations = observations.including(rows, valid)
+    if returns is not None:
+        # R_t = r_t + γ R_{t−1} is the usual discounted sum, run backwards in time.
+        first = raw.age == 0
+        reward = raw.reward.at[0].add(jnp.where(first[0], 0, gamma * carried))
+        so_far = discounted_sum(reward[::-1], gamma, first[::-1])[::-1]
+        returns, carried = returns.including(so_far.reshape(-1, 1), valid), so_far[-1]
+    return Normalizers(observations, returns), carried
+
+
+def normalized(raw: Rollout, agent: Agent, gamma: Scalar, reset_at_reward: bool) -> Rollout:
+    return replace(
+        raw,
+        observation=agent.encode(raw.observation),
+        last_observation=agent.encode(raw.last_observation),
+        reward=raw.reward / agent.normalizers.reward_unit,
+        terminated=raw.terminated | (reset_at_reward & (raw.reward != 0)),
+        gamma=gamma,
+    )
+
+
+def valued(rollout: Rollout, agent: Agent) -> Rollout:
+    """With the critic's value of each step's observation and of the one after it."""
+    if agent.critic is None:
+        zeros = jnp.zeros_like(rollout.reward)
+        return replace(rollout, value=zeros, next_value=zeros)
+    value = map_steps(rollout, agent.value, rollout.observation)
+    next_value = rollout.following(value, agent.value(rollout.last_observation))
+    return replace(rollout, value=value, next_value=next_value)
+
+
+def weigh(estimator: Estimator, state: object, rollout: Rollout) -> Terms:
+    """The estimator's terms, checked, since the estimator may be the user's."""
+    terms, name = estimator.weigh(state, rollout), type(estimator).__name__
+    if not isinstance(terms, Terms):
+        raise InputError(f"{name}.weigh must return steadygrad.Terms.")
+    if estimator.uses_critic and terms.value_target is None:
+        raise InputError(f"{name} uses a critic, so its Terms need a value_target.")
+    per_step = [jnp.shape(x) for x in jax.tree.leaves(terms[:3])]
+    for shape in per_step + [jnp.shape(x)[:2] for x in jax.tree.leaves(terms.extras)]:
+        if shape != rollout.reward.shape:
+            raise InputError(
+                f"{name}.weigh returned an array of shape {shape}. Each needs the rollout's "
+                f"[time, copies], which is {rollout.reward.shape}."
+            )
+    return terms
+
+
+def fit_critic(
+    critic: Trainable, rollout: Rollout, target: PerStep, descent: Descent, key: PRNGKeyArray
+) -> Trainable:
+    samples = Samples.of(rollout, (rollout.observation, target))
+    return descent.minimize(
+        lambda network, rows: (network(rows[0])[:, 0] - rows[1]) ** 2, critic, samples, key
+    )

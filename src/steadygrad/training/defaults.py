@@ -1,0 +1,125 @@
+"""The value of each setting that neither the user nor the recipe's name gives."""
+
+from typing import Any
+
+from steadygrad.policies.task import Task
+from steadygrad.runs.history import Budget
+from steadygrad.training import meaning
+from steadygrad.training.named import NAMED
+from steadygrad.training.plug_ins import load_plug_ins
+from steadygrad.training.recipe import Recipe
+
+FEWEST_UPDATES = 32  # a small budget gets smaller batches
+
+COMMON: dict[str, Any] = {
+    "baseline": "none",
+    "normalize": "none",
+    "gamma": 0.99,
+    "lam": 0.95,
+    "discount_gradient": False,
+    "reset_at_reward": False,
+    "control": "none",
+    "psi": "mlp",
+    "fit": "minvar",
+    "eta": "one",
+    "replay": 50_000,
+    "residual": 1.0,
+    "fit_first": False,
+    "optimizer": "adam",
+    "clip": 0.2,
+    "entropy": 0.0,
+    "max_grad_norm": 0.5,
+    "cg_steps": 10,
+    "damping": 0.1,
+    "value_coef": 0.5,
+    "psi_lr": 1e-3,
+    "psi_epochs": 2,
+    "envs": 16,
+    "episode_cap": 10_000,
+    "normalize_observations": True,
+    "normalize_rewards": True,
+    "network": "mlp",
+    "hidden": (64, 64),
+    "psi_hidden": (100, 100),
+    "activation": "tanh",
+    "layer_norm": False,
+    "init_std": 0.6,
+}
+PIXELS: dict[str, Any] = {"network": "cnn", "hidden": (512,), "activation": "relu", "envs": 8}
+
+
+def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
+    """Step sizes and batch sizes. A `rows` entry is the size that a minibatch should have."""
+    if update == "plain":
+        # Shortening a gradient would change which episodes count for most.
+        if whole_episodes:
+            return {"lr": 2e-3, "critic_lr": 2e-3, "critic_epochs": 8, "max_grad_norm": None}
+        return {"lr": (1e-3, 0.0), "critic_lr": 2e-3, "critic_epochs": 1, "horizon": 8}
+    if update == "trpo":
+        critic = {"critic_lr": 1e-3, "critic_epochs": 10, "rows": 128}
+        return {"target_kl": 0.02, "horizon": 128, **critic}
+    target = {"target_kl": 0.01 if update == "kl" else None}
+    if task.has_images:
+        return {
+            "lr": (5e-4, 0.0),
+            "horizon": 128,
+            "epochs": 4,
+            "rows": 256,
+            "entropy": 0.01,
+        } | target
+    if task.dimensions:
+        return {"lr": (1e-3, 0.0), "horizon": 128, "epochs": 10, "rows": 128} | target
+    return {"lr": (1e-3, 0.0), "horizon": 64, "epochs": 8, "rows": 256, "entropy": 0.01} | target
+
+
+def resolve(
+    recipe: Recipe,
+    task: Task,
+    budget: Budget | None = None,
+    own_copies: int | None = None,
+    inherited: dict[str, Any] | None = None,
+) -> Recipe:
+    """The recipe with every setting filled in, or an error if it has no meaning for this task."""
+    asked = load_plug_ins(NAMED[recipe.name].settings | recipe.given)
+    whole = _whole_episodes(recipe.given, asked)
+    values = COMMON | (PIXELS if task.has_images else {})
+    values |= for_update(asked["update"], task, whole)
+    values |= {"envs": own_copies} if own_copies else {}
+    values |= (inherited or {}) | asked
+    rows = values.pop("rows", None)
+
+    values["batch_episodes"] = (values.get("batch_episodes") or 16) if whole else None
+    if not whole and "horizon" not in asked and budget and budget.unit == "steps":
+        while (
+            values["horizon"] > 8
+            and values["horizon"] * values["envs"] * FEWEST_UPDATES > budget.amount
+        ):
+            values["horizon"] //= 2
+    batch = None if whole else values["envs"] * values["horizon"]
+
+    def minibatches(rows: int | None) -> int:
+        return 1 if rows is None else 8 if batch is None else max(1, batch // rows)
+
+    # Each of these follows settings that come before it.
+    values.setdefault("minibatches", minibatches(rows))
+    values.setdefault("psi_minibatches", minibatches(128))
+    for key in ("lr", "epochs", "minibatches"):
+        values.setdefault(f"critic_{key}", values.get(key))
+    values.setdefault("critic_hidden", values["hidden"] or COMMON["hidden"])
+    values.setdefault("order", 1 if values["psi"] == "mlp" else 2)
+    one_loss = values["update"] != "trpo" and not values["fit_first"]
+    values.setdefault("shared_trunk", values["network"] == "cnn" and one_loss)
+
+    resolved = recipe.model_copy(update=values | {"label": str(recipe)})
+    meaning.check(resolved, recipe.given, task, own_copies)
+    return resolved
+
+
+def _whole_episodes(given: dict[str, Any], asked: dict[str, Any]) -> bool:
+    if given.get("batch_episodes") is not None:
+        return True
+    estimator = asked.get("estimator")
+    needed = estimator.whole_episodes if estimator else asked["weight"] in ("total", "to-go")
+    in_steps = given.keys() & {"envs", "horizon", "batch_episodes"}
+    preferred = "batch_episodes" in asked or asked.get("normalize") == "episode"
+    return bool(needed or (preferred and not in_steps))

@@ -1,0 +1,126 @@
+"""Two ways to run a program's updates: inside one XLA call, or with its lanes on several cores."""
+
+from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from steadygrad.envs.host_sampler import HostSampler
+from steadygrad.training import pair
+from steadygrad.training.journal import Journal
+from steadygrad.training.program import Program, merge
+from steadygrad.training.state import State
+
+# With less for the critic to do in an update, handing it over costs more than it saves.
+FEWEST_ROWS_FOR_A_PAIR, FEWEST_ROWS_FOR_THREADS = 512, 2048
+
+
+class Advance(NamedTuple):
+    state: State
+    journal: Journal  # in NumPy, with a leading axis of updates
+
+
+class Engine(ABC):
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @abstractmethod
+    def lower(self, state: State) -> list[jax.stages.Lowered]:
+        """The functions that `advance` will call, ready to compile."""
+
+    @abstractmethod
+    def advance(self, state: State) -> Advance:
+        """Run a chunk of updates."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Fused(Engine):
+    """Scans many updates of a compiled environment inside one call, on one device or a pair."""
+
+    def __init__(self, program: Program, paired: bool = False) -> None:
+        super().__init__(program)
+        self._chunk = program.paired_chunk if paired else program.chunk
+        self._place = pair.replicate if paired else lambda state: state
+
+    def lower(self, state: State) -> list[jax.stages.Lowered]:
+        return [self._chunk.lower(self._place(state))]
+
+    def advance(self, state: State) -> Advance:
+        state, *report = self._chunk(self._place(state))
+        journal, updates = jax.device_get(report)
+        return Advance(state, jax.tree.map(lambda rows: rows[:updates], journal))
+
+
+class Laned(Engine):
+    """Runs the actor's, critic's and estimator's lanes at once.
+
+    XLA keeps the calls of one Python thread in order, but runs those of different threads side
+    by side. So each lane is sent from its own thread, which needs no global setting.
+    """
+
+    def __init__(self, program: Program, sampler: HostSampler | None = None) -> None:
+        super().__init__(program)
+        self.sampler = sampler
+        self._threads = [ThreadPoolExecutor(1) for _ in program.lanes[1:]]
+
+    def lower(self, state: State) -> list[jax.stages.Lowered]:
+        raw = self.sampler and self.sampler.blank(self.program.agent(state))
+        begin = self.program.begin.trace(state, raw)
+        _, lesson, *_ = begin.out_info
+        return [lane.lower(state, lesson) for lane in self.program.lanes] + [begin.lower()]
+
+    def advance(self, state: State) -> Advance:
+        journals = []
+        for _ in range(1 if self.sampler else self.program.chunk_updates):
+            state, journal, finished = self._update(state)
+            journals.append(journal)
+            # This waits only for the serial part, so the lanes keep the cores busy meanwhile.
+            if finished:
+                break
+        return Advance(state, jax.tree.map(_stack, *journals))
+
+    def close(self) -> None:
+        for thread in self._threads:
+            thread.shutdown()
+        if self.sampler:
+            self.sampler.close()
+
+    def _update(self, state: State) -> tuple[State, Journal, Any]:
+        collected = self.sampler and self.sampler.collect(
+            self.program.agent(state), int(state.clock.updates)
+        )
+        changes, lesson, journal, finished = self.program.begin(
+            state, collected and collected.rollout
+        )
+        if collected:
+            journal = journal._replace(reward=collected.exact_reward)
+        state = state._replace(**changes)
+
+        first, *others = self.program.lanes
+        sent = [
+            t.submit(lane, state, lesson) for t, lane in zip(self._threads, others, strict=True)
+        ]
+        results = [first(state, lesson), *(future.result() for future in sent)]
+        return *merge(state, journal, results), finished
+
+
+def compiled_engine(program: Program, spare_core: bool, alone: bool) -> Engine:
+    """The fastest engine for a compiled environment."""
+    learner = program.learner
+    steps = learner.plan.copies * learner.plan.horizon
+    critic_rows = steps * learner.recipe.critic_epochs * (learner.architecture.critic == "separate")
+    if not spare_core or jax.default_backend() != "cpu":
+        return Fused(program)
+    # A pair exchanges 32-bit words, and the state of a user's optimiser could hold anything.
+    two_plain_lanes = len(program.lanes) == 2 and isinstance(learner.recipe.optimizer, str)
+    if alone and two_plain_lanes and pair.available() and critic_rows >= FEWEST_ROWS_FOR_A_PAIR:
+        return Fused(program, paired=True)
+    return Laned(program) if critic_rows >= FEWEST_ROWS_FOR_THREADS else Fused(program)
+
+
+def _stack(*rows: Any) -> np.ndarray:
+    return np.array([np.asarray(row) for row in rows])

@@ -1,0 +1,81 @@
+"""Noticing that a run has gone wrong."""
+
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from steadygrad.errors import RunError
+from steadygrad.policies.task import Task
+from steadygrad.training.journal import Event, Journal
+from steadygrad.training.ledger import Ledger
+from steadygrad.training.state import State
+
+# Under a budget in episodes, an environment that never ends would train for ever.
+LONGEST_WAIT_FOR_AN_EPISODE = 200_000
+CERTAIN_CHOICE_ENTROPY, CERTAIN_STD = 0.02, 0.01
+WINDOWS, SMALLEST_WINDOW = 20, 10
+
+
+class DivergedError(RunError):
+    """The weights are no longer numbers."""
+
+
+def check_environment(journal: Journal, ledger: Ledger) -> None:
+    """Raise the first fault of a compiled environment. A host one raises its own as it steps."""
+    faults = {
+        "the observation holds NaN or infinity": journal.events & int(Event.BAD_OBSERVATION),
+        "the action mask leaves no legal action": journal.events & int(Event.NO_LEGAL_ACTION),
+        "the reward is NaN or infinite": ~np.isfinite(journal.reward),
+    }
+    found = [
+        (np.flatnonzero(where)[0], problem) for problem, where in faults.items() if where.any()
+    ]
+    if found:
+        place, problem = min(found, key=lambda fault: fault[0])
+        step = (
+            ledger.steps + np.count_nonzero(journal.events.ravel()[:place] & int(Event.VALID)) + 1
+        )
+        copy = place % journal.events.shape[-1]
+        raise RunError(f"The environment failed at step {step:,}, in copy {copy}: {problem}.")
+
+
+def check_episodes_end(ledger: Ledger) -> None:
+    if ledger.open_length.min() > LONGEST_WAIT_FOR_AN_EPISODE:
+        raise RunError(
+            f"No episode has ended in {LONGEST_WAIT_FOR_AN_EPISODE:,} steps of any copy, so a "
+            "budget in episodes may never be spent. Use --steps, or give episodes a time limit."
+        )
+
+
+def is_sound(state: State, entropy: Float[np.ndarray, " updates"]) -> bool:
+    learned = jax.tree.leaves((state.actor.weights, state.critic, state.estimator))
+    return bool(np.isfinite(entropy).all()) and not any(np.isnan(x).any() for x in learned)
+
+
+def collapse_notes(
+    returns: Float[np.ndarray, " episodes"], entropy: float, task: Task
+) -> list[str]:
+    """A warning if the return fell far from its best, or the policy froze without learning."""
+    if len(returns) < 3 * SMALLEST_WINDOW:
+        return []
+    windows = np.array_split(returns, min(WINDOWS, len(returns) // SMALLEST_WINDOW))
+    first, last = returns[: 2 * SMALLEST_WINDOW], windows[-1]
+    best = max([first, *windows], key=np.mean)
+
+    def clearly_above(high: np.ndarray, low: np.ndarray, errors: float) -> bool:
+        noise = math.sqrt(high.var() / len(high) + low.var() / len(low))
+        return high.mean() - low.mean() > errors * noise
+
+    advice = "Try a lower lr, a target_kl or more entropy."
+    floor = min(window.mean() for window in [first, *windows])
+    if clearly_above(best, last, 5) and last.mean() < (floor + best.mean()) / 2:
+        fall = f"its return fell from {best.mean():.4g} to {last.mean():.4g}"
+        return [f"The policy collapsed: {fall}, and its entropy is {entropy:.2g}. {advice}"]
+    gaussian = task.dimensions * math.log(CERTAIN_STD * math.sqrt(2 * math.pi * math.e))
+    certain = entropy < gaussian + CERTAIN_CHOICE_ENTROPY * len(task.choices)
+    if certain and not clearly_above(last, first, 1):
+        frozen = f"its entropy is {entropy:.2g}, so it no longer explores"
+        return [f"The policy collapsed: {frozen}, and it is no better than at the start. {advice}"]
+    return []

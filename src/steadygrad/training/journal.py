@@ -1,0 +1,65 @@
+"""What compiled code reports about each update, in as few arrays as possible."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntFlag
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from steadygrad.rollout import Rollout
+from steadygrad.updates.base import Metrics
+
+
+class Event(IntFlag):
+    VALID = 1
+    ENDED = 2
+    BAD_OBSERVATION = 4
+    NO_LEGAL_ACTION = 8
+
+
+def events(rollout: Rollout, choices: Sequence[int]) -> UInt8[Array, "time copies"]:
+    """What happened at each step. A compiled environment has no other way to report a fault."""
+    happened = rollout.valid * int(Event.VALID) + rollout.ended * int(Event.ENDED)
+    bad = jnp.zeros_like(rollout.valid)
+    for part in rollout.observation:
+        bad |= ~jnp.isfinite(part).reshape(*bad.shape, -1).all(-1)
+    happened += (bad & rollout.valid) * int(Event.BAD_OBSERVATION)
+    if rollout.mask is not None:
+        each_choice = jnp.split(rollout.mask, np.cumsum(choices)[:-1], axis=-1)
+        stuck = ~jnp.stack([options.any(-1) for options in each_choice]).all(0)
+        happened += (stuck & rollout.valid) * int(Event.NO_LEGAL_ACTION)
+    return happened.astype(jnp.uint8)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    """Named scalars in one array."""
+
+    values: Float[Array, "*updates metrics"]
+    names: tuple[str, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, metrics: Metrics) -> "Packed":
+        names = tuple(sorted(metrics))
+        return cls(jnp.array([jnp.float32(metrics[name]) for name in names], jnp.float32), names)
+
+
+class Journal(NamedTuple):
+    """One update or, with a leading axis, several."""
+
+    reward: Float[np.ndarray, "*updates time copies"]
+    events: UInt8[np.ndarray, "*updates time copies"]
+    packed: tuple[Packed, ...]
+
+    @property
+    def metrics(self) -> dict[str, Float[np.ndarray, " *updates"]]:
+        return {
+            name: np.asarray(part.values)[..., column]
+            for part in self.packed
+            for column, name in enumerate(part.names)
+        }

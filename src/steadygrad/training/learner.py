@@ -1,0 +1,238 @@
+"""One update of any recipe, on any back end, as pure functions of the state.
+
+    rollout ── prepare ──┬── improve_actor
+                         ├── refit_critic
+                         └── refit_estimator
+
+The three lanes after `prepare` read the same state and change different parts of it. So V and ψ
+are used before they are fitted, and the lanes can run on different cores.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from steadygrad.envs.compiled import CompiledEnv
+from steadygrad.envs.compiled_sampler import CompiledSampler
+from steadygrad.envs.plan import Plan
+from steadygrad.estimators.base import Terms
+from steadygrad.policies.agent import Agent, Architecture
+from steadygrad.policies.normalizers import Count
+from steadygrad.policies.task import Task
+from steadygrad.policies.trainable import Trainable
+from steadygrad.randomness import Stream, key_for, split
+from steadygrad.rollout import Rollout
+from steadygrad.runs.history import Unit
+from steadygrad.samples import Samples
+from steadygrad.training import assembly, assessment
+from steadygrad.training.meaning import learns_psi
+from steadygrad.training.recipe import Recipe
+from steadygrad.training.state import Clock, Constants, State, settings_at
+from steadygrad.updates.base import Metrics
+from steadygrad.updates.diagnostics import SignalToNoise, critic_quality, policy_change
+from steadygrad.updates.objective import Objective, Row
+
+Changes = dict[str, Any]  # new values for some fields of the state
+
+# The signal-to-noise ratio costs one pass over a batch, so it is measured once in this many.
+PASSES_PER_MEASUREMENT = 50
+
+
+class Lesson(NamedTuple):
+    """A batch that is ready to learn from."""
+
+    rollout: Rollout
+    terms: Terms
+    clock: Clock  # as it stood before the batch
+
+
+Lane = Callable[[State, Lesson], tuple[Changes, Metrics]]
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    recipe: Recipe  # resolved; its numeric settings are read from the state instead
+    task: Task
+    env: CompiledEnv | None
+    unit: Unit
+
+    @cached_property
+    def plan(self) -> Plan:
+        return assembly.plan(self.recipe, self.task)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return assembly.architecture(self.recipe, self.task)
+
+    @property
+    def has_users_code(self) -> bool:
+        own_env = self.env is not None and not type(self.env).__module__.startswith("steadygrad.")
+        parts = self.recipe.estimator, self.recipe.network, self.recipe.optimizer
+        return own_env or not all(isinstance(part, str | None) for part in parts)
+
+    @property
+    def lanes(self) -> list[Lane]:
+        learns = learns_psi(self.recipe) or self.recipe.baseline == "running"
+        refits = (learns or self.recipe.estimator is not None) and not self.recipe.fit_first
+        return [self.improve_actor, self.refit_critic] + [self.refit_estimator] * refits
+
+    def init(self, constants: Constants) -> State:
+        clock = Clock(jnp.int32(0), Count.of(0))
+        now = settings_at(self.recipe, constants, clock)
+        agent_key, estimator_key = split(key_for(constants.keys, Stream.WEIGHTS))
+        agent = self.architecture.build(agent_key, now.init_std)
+        critic = None
+        if self.architecture.critic == "separate":
+            critic = Trainable.of(agent.critic, assembly.critic_descent(now).optimizer)
+        # The first update has the key numbered 0, so the first episodes take another.
+        start_key = key_for(constants.keys, Stream.ENVIRONMENTS, jnp.int32(-1))
+        return State(
+            constants,
+            clock,
+            self._sampler.start(start_key) if self.env else None,
+            agent.normalizers,
+            jnp.zeros(self.plan.copies, jnp.float32),
+            Trainable.of(agent.actor, assembly.actor_optimizer(now)),
+            assembly.rule(now).init(),
+            critic,
+            assembly.estimator(now).init(example_rollout(agent, self.plan), estimator_key),
+            SignalToNoise.empty(),
+        )
+
+    def agent(self, state: State) -> Agent:
+        return state.agent(self.architecture.critic == "shared")
+
+    def collect(self, state: State) -> tuple[Changes, Rollout]:
+        assert state.position is not None
+        keys = state.key(Stream.ACTIONS), state.key(Stream.ENVIRONMENTS)
+        rollout, position = self._sampler.collect(self.agent(state), state.position, *keys)
+        return {"position": position}, rollout
+
+    def prepare(self, state: State, raw: Rollout) -> tuple[Changes, Lesson, Metrics]:
+        now = settings_at(self.recipe, state.constants, state.clock)
+        normalizers, carried = assessment.observe(
+            state.normalizers, state.discounted_return, raw, self.task, now.gamma
+        )
+        # Observations keep the statistics that they were acted on with, so that ρ starts at 1.
+        acted_with = state.normalizers._replace(returns=normalizers.returns)
+        agent = self.agent(state._replace(normalizers=acted_with))
+        rollout = assessment.normalized(raw, agent, now.gamma, now.reset_at_reward)
+
+        def lesson_from(state: State) -> Lesson:
+            valued = assessment.valued(rollout, self.agent(state))
+            terms = assessment.weigh(assembly.estimator(now), state.estimator, valued)
+            return Lesson(valued, terms, state.clock)
+
+        changes: Changes = {}
+        lesson, metrics = lesson_from(state), {}
+        if agent.critic is not None:
+            assert lesson.terms.value_target is not None
+            metrics = critic_quality(lesson.rollout, lesson.terms.value_target)
+        if now.fit_first:
+            changes |= self._fitted_critic(state, lesson)
+            lesson = lesson_from(state._replace(**changes))
+            changes |= self.refit_estimator(state, lesson)[0]
+            lesson = lesson_from(state._replace(**changes))
+
+        spent = (raw.valid if self.unit == "steps" else raw.ended).sum()
+        clock = Clock(state.clock.updates + 1, state.clock.spent.plus(spent))
+        changes |= {"clock": clock, "normalizers": normalizers, "discounted_return": carried}
+        return changes, lesson, metrics
+
+    def improve_actor(self, state: State, lesson: Lesson) -> tuple[Changes, Metrics]:
+        now, key = self._at(state, lesson, lane=0)
+        objective = self._objective(now, state, lesson)
+        actor, rule, metrics = assembly.rule(now).apply(state.actor, state.rule, objective, key)
+        metrics = policy_change(actor.module, objective, now.clip) | metrics  # type: ignore[arg-type]
+        if now.update != "trpo" and isinstance(now.optimizer, str):
+            metrics["lr"] = now.lr  # type: ignore[assignment]
+        return {"actor": actor, "rule": rule}, metrics
+
+    def refit_critic(self, state: State, lesson: Lesson) -> tuple[Changes, Metrics]:
+        """This lane is the shorter, so it also measures the gradient's noise."""
+        now, _ = self._at(state, lesson, lane=1)
+        measured = jax.lax.cond(
+            lesson.clock.updates % self._measurement_period == 0,
+            lambda: state.signal_to_noise.including(
+                state.actor, self._objective(now, state, lesson), lesson.rollout
+            ),
+            lambda: state.signal_to_noise,
+        )
+        changes = {} if now.fit_first else self._fitted_critic(state, lesson)
+        return changes | {"signal_to_noise": measured}, {"snr": measured.ratio}
+
+    def refit_estimator(self, state: State, lesson: Lesson) -> tuple[Changes, Metrics]:
+        now, key = self._at(state, lesson, lane=2)
+        refitted = assembly.estimator(now).refit(
+            state.estimator, lesson.rollout, lesson.terms, state.actor.module, key
+        )
+        return {"estimator": refitted}, {}
+
+    def _fitted_critic(self, state: State, lesson: Lesson) -> Changes:
+        if state.critic is None or lesson.terms.value_target is None:
+            return {}
+        now, key = self._at(state, lesson, lane=1)
+        descent, target = assembly.critic_descent(now), lesson.terms.value_target
+        return {"critic": assessment.fit_critic(state.critic, lesson.rollout, target, descent, key)}
+
+    def _at(self, state: State, lesson: Lesson, lane: int) -> tuple[Recipe, PRNGKeyArray]:
+        key = key_for(state.constants.keys, Stream.MINIBATCHES, 3 * lesson.clock.updates + lane)
+        return settings_at(self.recipe, state.constants, lesson.clock), key
+
+    def _objective(self, now: Recipe, state: State, lesson: Lesson) -> Objective:
+        rows = Row.of(lesson.rollout, lesson.terms, now.normalize, now.discount_gradient)
+        return Objective(
+            assembly.estimator(now),
+            state.estimator,
+            Samples.of(lesson.rollout, rows),
+            self.plan.divisor,
+            now.entropy,  # type: ignore[arg-type]
+            now.value_coef if self.architecture.critic == "shared" else None,
+        )
+
+    @property
+    def _sampler(self) -> CompiledSampler:
+        assert self.env is not None
+        return CompiledSampler(self.env, self.task, self.plan)
+
+    @property
+    def _measurement_period(self) -> int:
+        r = self.recipe
+        actor_passes = {"plain": 1, "trpo": 2 * r.cg_steps}.get(r.update, r.epochs)
+        critic_passes = r.critic_epochs if self.architecture.critic == "separate" else 0
+        return -(-PASSES_PER_MEASUREMENT // (1 + actor_passes + critic_passes))
+
+
+def example_rollout(agent: Agent, plan: Plan) -> Rollout:
+    """Zeros in the shapes that an estimator will see."""
+    task, batch = agent.actor.task, (plan.horizon, plan.copies)
+    observation, mask = task.blank_observation(1), task.blank_mask(1)
+    noise = jnp.zeros((1, task.noise_size), jnp.float32)
+    _, action, policy = jax.eval_shape(lambda: agent.decide(observation, mask, noise))  # type: ignore[arg-type]
+    inputs = jax.eval_shape(lambda: agent.encode(observation))  # type: ignore[arg-type]
+
+    def zeros(rows: Any, *batch: int) -> Any:
+        return jax.tree.map(lambda x: jnp.zeros((*batch, *x.shape[1:]), x.dtype), rows)
+
+    numbers, flags = jnp.zeros(batch, jnp.float32), jnp.zeros(batch, bool)
+    return Rollout(
+        observation=zeros(inputs, *batch),
+        mask=zeros(mask, *batch),
+        action=zeros(action, *batch),
+        policy=zeros(policy, *batch),
+        reward=numbers,
+        terminated=flags,
+        truncated=flags,
+        valid=~flags,
+        age=jnp.zeros(batch, jnp.int32),
+        last_observation=zeros(inputs, plan.copies),
+        last_step=jnp.zeros(plan.copies, jnp.int32),
+        padded=plan.whole_episodes,
+        value=numbers,
+        next_value=numbers,
+    )

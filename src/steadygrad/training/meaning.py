@@ -1,0 +1,119 @@
+"""Which settings have an effect in a recipe, and which combinations have no meaning."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from steadygrad.errors import InputError
+from steadygrad.policies.task import Task
+from steadygrad.training.recipe import SETTINGS, Recipe
+
+
+def uses_critic(recipe: Recipe) -> bool:
+    if recipe.estimator is not None:
+        return recipe.estimator.uses_critic
+    return recipe.weight not in ("total", "to-go") or recipe.baseline == "value"
+
+
+def learns_psi(recipe: Recipe) -> bool:
+    learned_q = recipe.estimator is None and recipe.weight in ("q", "advantage")
+    return learned_q or recipe.control != "none"
+
+
+def without_effect(r: Recipe, task: Task) -> dict[str, str]:
+    """Each setting that this resolved recipe ignores, with the reason."""
+    update, weight, control = f"update={r.update}", f"weight={r.weight}", f"control={r.control}"
+    critic, psi, own_network = uses_critic(r), learns_psi(r), callable(r.network)
+    own_optimizer, in_steps = not isinstance(r.optimizer, str), r.batch_episodes is None
+    sampled = r.weight in ("total", "to-go")
+    rules = [
+        (r.estimator is not None, "weight baseline lam", "the estimator is your own"),
+        (not sampled, "baseline", f"{weight} brings its own. Did you mean weight=to-go?"),
+        (sampled or r.weight == "td", "lam", f"{weight} has no λ. Did you mean weight=gae?"),
+        (r.control != "stein", "psi fit order", f"it is not for {control}. Add control=stein"),
+        (not task.dimensions, "order init_std", "the actions are all discrete"),
+        (r.control != "qprop", "eta replay", f"it is not for {control}. Add control=qprop"),
+        (r.control == "none", "residual", "there is no control variate. Add control=stein"),
+        (not psi, "psi_lr psi_epochs psi_minibatches psi_hidden", "no ψ or Q is learned"),
+        (not psi and not critic, "fit_first", "nothing is fitted"),
+        (r.update == "trpo", "lr clip", f"{update} sizes its steps by KL. Did you mean target_kl?"),
+        (r.update == "kl", "clip", f"{update} does not clip. Did you mean target_kl?"),
+        (r.update == "plain", "clip target_kl", f"it is not for {update}. Add update=clip"),
+        (
+            r.update in ("plain", "trpo"),
+            "epochs minibatches",
+            f"{update} takes one step a batch. Did you mean critic_epochs or critic_minibatches?",
+        ),
+        (r.update != "trpo", "cg_steps damping", f"it is not for {update}. Add update=trpo"),
+        (r.update == "trpo" and not critic and not psi, "optimizer max_grad_norm", "none runs"),
+        (own_optimizer, "lr critic_lr psi_lr", "your Optax optimiser has its own learning rate"),
+        (
+            not critic,
+            "critic_lr critic_epochs critic_minibatches critic_hidden shared_trunk value_coef",
+            "there is no critic. Did you mean to add baseline=value?",
+        ),
+        (
+            r.shared_trunk,
+            "critic_lr critic_epochs critic_minibatches critic_hidden",
+            "the critic shares the actor's trunk. Add shared_trunk=false",
+        ),
+        (not r.shared_trunk, "value_coef", "the critic is separate. Did you mean critic_lr?"),
+        (not in_steps, "envs horizon", "batches are whole episodes. Did you mean batch_episodes?"),
+        (in_steps, "batch_episodes episode_cap", "batches are counted in steps"),
+        (task.time_limit is not None, "episode_cap", "the environment has a time limit"),
+        (own_network, "hidden critic_hidden layer_norm", "the network is your own"),
+        (own_network and not psi, "activation", "the network is your own"),
+    ]
+    ignored: dict[str, str] = {}
+    for applies, keys, reason in rules:
+        if applies:
+            ignored = dict.fromkeys(keys.split(), reason) | ignored
+    return ignored
+
+
+def in_effect(recipe: Recipe, task: Task) -> dict[str, Any]:
+    ignored = without_effect(recipe, task)
+    return {key: getattr(recipe, key) for key in SETTINGS if key not in ignored}
+
+
+def check(recipe: Recipe, given: Mapping[str, Any], task: Task, own_copies: int | None) -> None:
+    ignored = without_effect(recipe, task)
+    for key, value in given.items():
+        # Turning off what is already absent asks for nothing.
+        if key in ignored and value is not None:
+            reason = ignored[key].removesuffix(".")
+            raise InputError(
+                f"{key} has no effect in {recipe}: {reason}{'.' * (reason[-1] != '?')}"
+            )
+    for problem in _contradictions(recipe, task, own_copies):
+        raise InputError(f"{recipe} cannot run: {problem}")
+
+
+def _contradictions(r: Recipe, task: Task, own_copies: int | None) -> Iterator[str]:
+    if r.baseline == "loo" and r.batch_episodes == 1:
+        yield "baseline=loo needs other episodes. Raise batch_episodes."
+    if r.normalize == "episode" and r.batch_episodes is None:
+        yield "normalize=episode needs whole episodes. Use batch_episodes."
+    if r.update in ("kl", "trpo") and r.target_kl is None:
+        yield f"update={r.update} needs a target_kl."
+    if r.shared_trunk and r.update == "trpo":
+        yield "TRPO's step cannot train a critic too. Use shared_trunk=false."
+    if r.shared_trunk and r.fit_first:
+        yield "fit_first needs a critic of its own. Use shared_trunk=false."
+    if r.network == "cnn" and not task.has_images:
+        yield "network=cnn needs an image: a uint8 Box from 0 to 255."
+    if r.control == "qprop" and task.choices:
+        yield "Q-Prop needs ∇aQ, which discrete actions do not have. Use control=stein."
+    if r.control == "stein" and r.psi != "mlp" and not task.dimensions:
+        yield f"psi={r.psi} is a function of continuous actions. Use psi=mlp."
+    if r.control == "stein" and (r.psi, r.order, r.activation) == ("mlp", 2, "relu"):
+        yield "order=2 would be biased, as ReLU's computed second derivative is 0. Use order=1."
+    if r.control == "trajectory" and r.estimator is not None:
+        yield "control=trajectory must know the λ of the weight, and the estimator is your own."
+    if learns_psi(r) and not r.psi_hidden:
+        yield "psi_hidden needs at least one layer."
+    if r.batch_episodes is None:
+        if own_copies not in (None, r.envs):
+            yield f"envs={r.envs}, but the vector environment has {own_copies} copies."
+        for key in ("minibatches", "critic_minibatches", "psi_minibatches"):
+            if getattr(r, key) > r.envs * r.horizon:
+                yield f"{key}={getattr(r, key)} is more than a batch's {r.envs * r.horizon} steps."

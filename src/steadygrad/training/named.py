@@ -1,0 +1,36 @@
+"""The named recipes. A name is only a set of defaults."""
+
+from typing import Any, NamedTuple
+
+
+class Named(NamedTuple):
+    summary: str
+    settings: dict[str, Any]
+
+
+_GAE = {"weight": "gae", "normalize": "standard"}
+
+NAMED = {
+    "reinforce": Named(
+        "Rewards to go from whole episodes, one step a batch",
+        {"weight": "to-go", "update": "plain", "batch_episodes": 5},
+    ),
+    "actor-critic": Named(
+        "The TD error, with a step of actor and critic after every step of the environment",
+        {"weight": "td", "update": "plain", "horizon": 1},
+    ),
+    "a2c": Named("GAE on short rollouts, one step a batch", {"weight": "gae", "update": "plain"}),
+    "ppo": Named("GAE with the clipped objective", {**_GAE, "update": "clip"}),
+    "ppo-kl": Named("GAE with an adaptive KL penalty", {**_GAE, "update": "kl"}),
+    "trpo": Named("GAE with natural-gradient steps in a trust region", {**_GAE, "update": "trpo"}),
+    "qprop": Named(
+        "TRPO with conservative Q-Prop, which is biased",
+        {**_GAE, "update": "trpo", "control": "qprop", "eta": "conservative"},
+    ),
+    "stein-ppo": Named(
+        "ppo-kl with a Stein control variate", {**_GAE, "update": "kl", "control": "stein"}
+    ),
+    "stein-trpo": Named(
+        "TRPO with a Stein control variate", {**_GAE, "update": "trpo", "control": "stein"}
+    ),
+}

@@ -1,0 +1,118 @@
+"""A learner's functions, compiled. Seeds share them, and so do recipes that differ in numbers."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+from jaxtyping import Array, Bool, Int
+
+from steadygrad.loops import scan_while
+from steadygrad.policies.agent import Agent
+from steadygrad.policies.flat import Flat
+from steadygrad.rollout import Rollout
+from steadygrad.training import pair
+from steadygrad.training.journal import Journal, Packed, events
+from steadygrad.training.learner import Changes, Lane, Learner, Lesson
+from steadygrad.training.state import NUMERIC, State
+
+# A chunk is the work between two looks at the logs, the callback and Ctrl-C.
+CHUNK_STEPS = 2**15
+MOST_CHUNK_UPDATES = 512
+MOST_REMEMBERED = 32
+
+Outcome = tuple[Changes, Packed]
+
+_remembered: dict[Any, "Program"] = {}
+_remembering = threading.Lock()
+
+
+class Program:
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        batch = learner.plan.copies * learner.plan.horizon
+        self.chunk_updates = max(1, min(CHUNK_STEPS // batch, MOST_CHUNK_UPDATES))
+
+        self.init = jax.jit(learner.init)
+        self.agent = jax.jit(self._agent)
+        self._lanes = [jax.jit(_packing(lane), inline=True) for lane in learner.lanes]
+        self.begin = self._compiled(self._begin)
+        self.lanes = [self._compiled(lane) for lane in self._lanes]
+        self.chunk = self._compiled(partial(self._chunk, self._in_turn))
+
+    @classmethod
+    def of(cls, learner: Learner) -> "Program":
+        """The program that an earlier call made for this learner, if there is one."""
+        settings = dict(learner.recipe) | {"name": None, "label": None}
+        settings |= {key: settings[key] is None for key in NUMERIC}
+        # The user's own objects may have changed since they were traced.
+        if learner.has_users_code:
+            return cls(learner)
+        key = tuple(settings.values()), learner.task, learner.env, learner.unit
+        with _remembering:
+            program = _remembered.pop(key) if key in _remembered else cls(learner)
+            _remembered[key] = program
+            if len(_remembered) > MOST_REMEMBERED:
+                del _remembered[next(iter(_remembered))]
+        return program
+
+    def _compiled(self, function: Callable[..., Any]) -> Any:
+        # XLA would share out each small loop among the cores, which are busy with other lanes or
+        # seeds. That costs a third more work, and only pays for images.
+        serial = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+        return jax.jit(function, compiler_options={} if self.learner.task.has_images else serial)
+
+    def _agent(self, state: State) -> Flat[Agent]:
+        return Flat.of(self.learner.agent(state))
+
+    def _begin(
+        self, state: State, raw: Rollout | None
+    ) -> tuple[Changes, Lesson, Journal, Bool[Array, ""]]:
+        """The serial part of an update. Without a rollout, it collects one."""
+        moved: Changes = {}
+        if raw is None:
+            moved, raw = self.learner.collect(state)
+        changes, lesson, metrics = self.learner.prepare(state, raw)
+        happened = events(raw, self.learner.task.choices)
+        journal = Journal(raw.reward, happened, (Packed.of(metrics),))  # type: ignore[arg-type]
+        return moved | changes, lesson, journal, state._replace(**changes).finished
+
+    @cached_property
+    def paired_chunk(self) -> Any:
+        """`chunk` on two devices, which both do the serial part and then take a lane each."""
+        return self._compiled(pair.on_both(partial(self._chunk, self._side_by_side)))
+
+    def _chunk(
+        self, run_lanes: Callable[[State, Lesson], list[Outcome]], state: State
+    ) -> tuple[State, Journal, Int[Array, ""]]:
+        """Many whole updates in one call, with the number that ran before the budget did."""
+
+        def update(state: State, _: Array) -> tuple[State, Journal]:
+            changes, lesson, journal, _ = self._begin(state, None)
+            state = state._replace(**changes)
+            return merge(state, journal, run_lanes(state, lesson))
+
+        return scan_while(lambda state: ~state.finished, update, state, self.chunk_updates)
+
+    def _in_turn(self, state: State, lesson: Lesson) -> list[Outcome]:
+        return [lane(state, lesson) for lane in self._lanes]
+
+    def _side_by_side(self, state: State, lesson: Lesson) -> list[Outcome]:
+        return pair.one_each(*(partial(lane, state, lesson) for lane in self._lanes))
+
+
+def merge(
+    state: State, journal: Journal, lanes: list[tuple[Changes, Packed]]
+) -> tuple[State, Journal]:
+    changes = {field: value for changed, _ in lanes for field, value in changed.items()}
+    packed = journal.packed + tuple(metrics for _, metrics in lanes)
+    return state._replace(**changes), journal._replace(packed=packed)
+
+
+def _packing(lane: Lane) -> Callable[[State, Lesson], tuple[Changes, Packed]]:
+    def packed(state: State, lesson: Lesson) -> tuple[Changes, Packed]:
+        changes, metrics = lane(state, lesson)
+        return changes, Packed.of(metrics)
+
+    return packed

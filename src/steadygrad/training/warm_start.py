@@ -1,0 +1,74 @@
+"""Starting a run from the policy of another."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import equinox as eqx
+from jax.flatten_util import ravel_pytree
+
+from steadygrad.errors import InputError
+from steadygrad.policies.agent import Agent, Architecture
+from steadygrad.policies.task import Task
+from steadygrad.policies.trainable import Trainable
+from steadygrad.runs.folder import find_run
+from steadygrad.runs.policy_file import load_policy
+from steadygrad.training.plug_ins import load_network
+from steadygrad.training.recipe import Recipe
+from steadygrad.training.state import State
+from steadygrad.training.values import as_text
+
+# The settings that make up an actor, and those that a critic's values depend on besides.
+ACTOR = "network", "hidden", "activation", "layer_norm", "normalize_observations"
+CRITIC = "critic", "critic_hidden", "normalize_rewards"
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """A stored agent: its actor and normalisers always carry over, its critic where it fits."""
+
+    agent: Agent
+    architecture: Architecture
+    identity: str
+
+    @classmethod
+    def of(cls, run: str | Path, recipe: Recipe, task: Task) -> Self:
+        file = find_run(run).policy_file
+        agent, architecture = load_policy(file, recipe.network and load_network(recipe.network))
+        if not architecture.task.same_spaces(task):
+            raise InputError(f"{run} was trained on other observation or action spaces.")
+        for key in ACTOR:
+            stored = getattr(architecture, key)
+            if recipe.given.get(key, stored) != stored and not callable(stored):
+                raise InputError(f"{run} has {key}={as_text(stored)}, so {recipe} cannot use it.")
+        if "init_std" in recipe.given:
+            raise InputError(f"init_std has no effect in {recipe}: σ comes from {run}.")
+        return cls(agent, architecture, hashlib.sha256(file.read_bytes()).hexdigest()[:16])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Defaults that give a recipe the stored shape."""
+        stored = {key: getattr(self.architecture, key) for key in (*ACTOR, *CRITIC[1:])}
+        return stored | {"shared_trunk": self.architecture.critic == "shared"}
+
+    def check(self, recipe: Recipe, architecture: Architecture) -> None:
+        if (architecture.critic == "shared") != (self.architecture.critic == "shared"):
+            raise InputError(f"Of {recipe} and the stored policy, only one has a shared trunk.")
+
+    def applied_to(self, state: State, architecture: Architecture) -> State:
+        same_critic = all(getattr(architecture, k) == getattr(self.architecture, k) for k in CRITIC)
+        observations, returns = self.agent.normalizers
+        if not (returns and architecture.normalize_rewards):
+            returns = state.normalizers.returns
+        return state._replace(
+            actor=_with_weights(state.actor, self.agent.actor),
+            critic=_with_weights(state.critic, self.agent.critic)
+            if state.critic and same_critic
+            else state.critic,
+            normalizers=state.normalizers._replace(observations=observations, returns=returns),
+        )
+
+
+def _with_weights(model: Trainable, module: Any) -> Trainable:
+    return replace(model, weights=ravel_pytree(eqx.filter(module, eqx.is_inexact_array))[0])
