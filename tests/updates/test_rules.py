@@ -1,0 +1,163 @@
+from dataclasses import replace
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import arm_of
+
+from steadygrad.estimators.base import Terms
+from steadygrad.policies.trainable import Descent, Optimizer
+from steadygrad.randomness import as_key, key_table
+from steadygrad.samples import Samples
+from steadygrad.training import assembly
+from steadygrad.updates.clip import Clip
+from steadygrad.updates.kl_penalty import KLPenalty
+from steadygrad.updates.objective import Objective, Row
+from steadygrad.updates.plain import Plain
+from steadygrad.updates.trpo import TRPO, fisher_product
+
+KEY = as_key(key_table(0)[0])
+SMALL = "a2c:envs=5,horizon=60,hidden=5,optimizer=sgd"
+CASES = {
+    "categorical": ("CartPole-v1", SMALL),
+    "gaussian": ("Pendulum-v1", SMALL),
+    "stein": ("Pendulum-v1", f"{SMALL},control=stein,psi_hidden=8,psi_lr=1"),
+}
+
+
+@cache
+def batch(case):
+    """A state some updates in, so that its statistics and ψ are not trivial, and its next batch."""
+    arm = arm_of(*CASES[case], steps=1500)
+    state = arm.program.chunk(arm.fresh_state(0))[0]
+    return assembly.estimator(arm.recipe), state, arm.program.begin(state, None)[1]
+
+
+def objective_of(case, normalize="standard", terms=None):
+    estimator, state, lesson = batch(case)
+    rows = Row.of(lesson.rollout, terms or lesson.terms, normalize, discounted=False)
+    return state.actor, Objective(estimator, state.estimator, Samples.of(lesson.rollout, rows), 300)
+
+
+def apply(rule, actor, objective):
+    return jax.jit(lambda actor: rule.apply(actor, rule.init(), objective, KEY))(actor)
+
+
+def policies(actor, objective):
+    rows = objective.samples.rows
+    return rows, actor.module(rows.step.observation)
+
+
+@pytest.mark.parametrize("case", ["categorical", "gaussian"])
+def test_the_ratio_starts_at_1_although_the_statistics_are_running(case):
+    rows, policy = policies(*objective_of(case))
+    assert_allclose(rows.ratio(policy), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_rule_starts_from_the_estimators_gradient(case):
+    actor, objective = objective_of(case)
+    estimate = jax.jit(lambda: objective.estimate(actor, objective.samples))() / 300
+    step = Descent(Optimizer("sgd", 1.0))
+    for rule in (Plain(step.optimizer), Clip(step, 0.2, None), KLPenalty(step, 0.01)):
+        moved = apply(rule, actor, objective).actor.weights - actor.weights
+        assert_allclose(moved, estimate, atol=2e-5)
+
+    def gain(weights):
+        rows, policy = policies(replace(actor, weights=weights), objective)
+        return objective.gain(policy, rows).mean()
+
+    assert_allclose(jax.jit(jax.grad(gain))(actor.weights), estimate, atol=2e-5)
+
+
+def test_normalising_scales_the_correction_with_the_weight():
+    actor, raw = objective_of("stein", "none")
+    _, scaled = objective_of("stein", "scale")
+    terms = batch("stein")[2].terms
+    assert np.abs(terms.extras.slope).mean() > 1e-3 * terms.advantage.std()
+    estimates = [jax.jit(lambda o=o: o.estimate(actor, o.samples))() for o in (raw, scaled)]
+    assert_allclose(estimates[0] / terms.advantage.std(), estimates[1], rtol=1e-3, atol=1e-3)
+
+
+def test_clip_ascends_ppos_objective_as_it_is_usually_written():
+    actor, objective = objective_of("gaussian")
+    moved = replace(actor, weights=actor.weights + 0.1 * jax.random.normal(KEY, actor.weights.shape))
+    rows, policy = policies(moved, objective)
+    assert 0.1 < (np.abs(rows.ratio(policy) - 1) > 0.1).mean() < 0.9
+
+    def usual(weights):
+        ratio = rows.ratio(moved.at(weights)(rows.step.observation))
+        advantage = rows.advantage * rows.scale
+        return jnp.minimum(ratio * advantage, ratio.clip(0.9, 1.1) * advantage).mean()
+
+    stepped = apply(Clip(Descent(Optimizer("sgd", 1.0)), 0.1, None), moved, objective).actor
+    assert_allclose(stepped.weights - moved.weights, jax.grad(usual)(moved.weights), atol=2e-5)
+
+
+def test_target_kl_stops_at_the_first_minibatch_beyond_it():
+    descent = Descent(Optimizer("sgd", 1.0), epochs=3, minibatches=2)
+    stopped, free = (apply(Clip(descent, 0.2, kl), *objective_of("gaussian")) for kl in (1e-6, 1e6))
+    assert (stopped.metrics["gradient_steps"], free.metrics["gradient_steps"]) == (1, 6)
+
+
+def test_the_penalty_follows_the_kl():
+    actor, objective = objective_of("gaussian")
+
+    @jax.jit
+    def update(target):
+        return KLPenalty(Descent(Optimizer("sgd", 0.1)), target).apply(actor, 1.0, objective, KEY)
+
+    kl = float(update(1.0).metrics["kl"])
+    assert_allclose([update(kl * factor).state for factor in (0.4, 1, 2.1)], [1.5, 1, 1 / 1.5])
+
+
+@pytest.mark.parametrize("case", ["categorical", "gaussian"])
+def test_the_fisher_product_matches_an_explicit_matrix(case):
+    actor, objective = objective_of(case)
+    step = objective.samples.rows.step
+
+    def outputs(weights):
+        policy = actor.at(weights)(step.observation)
+        return jnp.hstack([policy.mean, policy.log_std, policy.log_probabilities.reshape(300, -1)])
+
+    # In these coordinates the information is diagonal: 1/σ² for μ, 2 for log σ, and p for log p.
+    old = step.policy
+    information = np.hstack([old.std**-2, 2 + 0 * old.std, old.probabilities.reshape(300, -1)])
+    jacobian = jax.jit(jax.jacrev(outputs))(actor.weights)
+    matrix = np.einsum("noi,no,noj->ij", jacobian, information, jacobian) / 300
+    vector = jax.random.normal(KEY, actor.weights.shape)
+    product = jax.jit(lambda: fisher_product(actor, objective.samples, vector))()
+    assert_allclose(product, matrix @ np.array(vector), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_accepted_trpo_step_keeps_to_its_limit(case):
+    actor, objective = objective_of(case)
+    update = jax.jit(lambda limit: TRPO(limit, 10, 1e-3).apply(actor, None, objective, KEY))
+    for limit in (1e-3, 1e-2, 0.3):
+        moved, _, metrics = update(limit)
+        rows, policy = policies(moved, objective)
+        assert metrics["step_fraction"] > 0
+        assert 0 < rows.step.policy.kl(policy).mean() <= limit * 1.001
+
+
+@pytest.mark.parametrize("weight", [0.0, np.nan])
+def test_trpo_stays_put_without_a_usable_gradient(weight):
+    actor, objective = objective_of("gaussian", "none", Terms(jnp.full((60, 5), weight)))
+    moved, _, metrics = apply(TRPO(0.01, 10, 0.1), actor, objective)
+    assert_array_equal(moved.weights, actor.weights)
+    assert metrics["step_fraction"] == 0
+
+
+def test_trpo_survives_logits_of_50():
+    _, state, lesson = batch("categorical")
+    certain = replace(state.actor, weights=state.actor.weights.at[-2:].set(jnp.array([50, -50])))
+    arm = arm_of(*CASES["categorical"], steps=1500)
+    lesson = arm.program.begin(state._replace(actor=certain), None)[1]
+    rows = Row.of(lesson.rollout, lesson.terms, "standard", discounted=False)
+    objective = Objective(batch("categorical")[0], None, Samples.of(lesson.rollout, rows), 300)
+    moved, _, metrics = apply(TRPO(0.01, 10, 0.1), certain, objective)
+    assert np.isfinite(moved.weights).all() and metrics["kl"] <= 0.01
