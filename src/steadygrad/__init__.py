@@ -9,15 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from steadygrad.commands.check import check as check
     from steadygrad.commands.compare import compare as compare
     from steadygrad.commands.compute import compute_advantages as compute_advantages
     from steadygrad.commands.compute import compute_gae as compute_gae
     from steadygrad.commands.compute import compute_returns as compute_returns
     from steadygrad.commands.eval import eval as eval
+    from steadygrad.commands.export import export as export
     from steadygrad.commands.load import load as load
     from steadygrad.commands.recipes import recipes as recipes
     from steadygrad.commands.report import report as report
     from steadygrad.commands.train import train as train
+    from steadygrad.commands.variance import variance as variance
+    from steadygrad.commands.watch import watch as watch
     from steadygrad.envs.compiled import CompiledEnv as CompiledEnv
     from steadygrad.errors import InputError as InputError
     from steadygrad.errors import RunError as RunError
@@ -32,7 +36,7 @@ if TYPE_CHECKING:
 if Path(sys.argv[0]).stem != "steadygrad":
     importlib.import_module("steadygrad.envs.ids")
 
-COMMANDS = "train", "compare", "report", "eval", "recipes"
+COMMANDS = "train", "compare", "variance", "report", "eval", "watch", "export", "check", "recipes"
 
 _HOMES = {
     **{name: f"commands.{name}" for name in (*COMMANDS, "load")},

@@ -1,0 +1,153 @@
+"""The meter's compiled functions. They call the code that training calls."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from steadygrad.analysis.meter.frozen import Frozen
+from steadygrad.analysis.meter.lineup import Lineup
+from steadygrad.estimators.base import Terms
+from steadygrad.estimators.monte_carlo import MonteCarlo
+from steadygrad.policies.trainable import Descent, Optimizer, Scalar, Trainable, Vector
+from steadygrad.randomness import Stream, key_for, split
+from steadygrad.rollout import Rollout
+from steadygrad.samples import Samples
+from steadygrad.training import assembly, assessment
+from steadygrad.training.recipe import Recipe
+from steadygrad.updates.objective import Objective, Row
+
+Keys = UInt32[Array, "streams 2"]
+
+MAX_GRAD_NORM = 1.0
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    # The rows already keep the cores busy, so XLA should not share out their small loops.
+    return jax.jit(
+        function, compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    )
+
+
+class Gradients(NamedTuple):
+    """In raw reward units."""
+
+    batch: Vector  # per episode
+    steps: Float[Array, "copies weights"] | None  # of one chosen step in each episode
+
+
+class Bench:
+    """What the rows have in common."""
+
+    def __init__(self, lineup: Lineup, minibatches: int) -> None:
+        self.lineup, self.minibatches = lineup, minibatches
+        self.observe = compiled(partial(Frozen.including, lineup=lineup))
+        self.view, self.fit_critic = compiled(self._view), compiled(self._fit_critic)
+
+    def _view(self, frozen: Frozen, raw: Rollout, reset_at_reward: bool) -> Rollout:
+        rollout = frozen.scaled(raw, self.lineup.shared.gamma, reset_at_reward)
+        return assessment.valued(rollout, frozen.agent)
+
+    def _fit_critic(
+        self, frozen: Frozen, raw: Rollout, share: Scalar, keys: Keys, number: int
+    ) -> Trainable:
+        rollout = frozen.scaled(raw, self.lineup.shared.gamma, False)
+        returns = MonteCarlo().weigh(None, rollout).weight
+        optimizer = Optimizer("adam", share * self.lineup.value_rate, MAX_GRAD_NORM)
+        descent = Descent(optimizer, 1, self.minibatches)
+        key = key_for(keys, Stream.MINIBATCHES, number)
+        return assessment.fit_critic(frozen.critic, rollout, returns, descent, key)
+
+
+class Probe:
+    """One row: its estimator, and the state that the estimator has learned."""
+
+    def __init__(
+        self, recipe: Recipe, rate: float, minibatches: int, keys: Keys, splits: bool
+    ) -> None:
+        self.recipe, self.minibatches, self.keys, self.splits = recipe, minibatches, keys, splits
+        self.estimator, self.rate = assembly.estimator(recipe), rate
+        self.state: Any = None
+        self._refit, self._gradients = compiled(self._refitted), compiled(self._differentiate)
+
+    @property
+    def learns(self) -> bool:
+        return bool(jax.tree.leaves(self.state))
+
+    def start(self, frozen: Frozen, view: Rollout) -> None:
+        """Make the first state, and compile the rest by trying it."""
+
+        def init(example: Rollout, keys: Keys) -> Any:
+            return self.estimator.init(example, split(key_for(keys, Stream.WEIGHTS))[1])
+
+        self.state = compiled(init)(view, self.keys)
+        self.gradients(frozen, view, 0)
+        if self.learns:
+            self._refit(self.state, frozen, view, 0.0, self.keys, 0)
+
+    def refit(self, frozen: Frozen, view: Rollout, share: float, number: int) -> None:
+        state = self._refit(self.state, frozen, view, share * self.rate, self.keys, number)
+        self.state = jax.block_until_ready(state)
+
+    def gradients(
+        self, frozen: Frozen, view: Rollout, number: int, times: Int[Any, " copies"] | None = None
+    ) -> Gradients:
+        times = np.zeros(self.recipe.batch_episodes or 0, np.int32) if times is None else times
+        return self._gradients(self.state, frozen, view, self.keys, number, times)
+
+    def _weighed(self, state: Any, view: Rollout) -> tuple[Rollout, Terms]:
+        if not self.estimator.uses_critic:
+            zeros = jnp.zeros_like(view.reward)
+            view = replace(view, value=zeros, next_value=zeros)
+        return view, assessment.weigh(self.estimator, state, view)
+
+    def _refitted(
+        self, state: Any, frozen: Frozen, view: Rollout, lr: Scalar, keys: Keys, number: int
+    ) -> Any:
+        schedule = {"psi_lr": lr, "psi_epochs": 1, "psi_minibatches": self.minibatches}
+        recipe = self.recipe.model_copy(update=schedule | {"max_grad_norm": MAX_GRAD_NORM})
+        key = key_for(keys, Stream.MINIBATCHES, number)
+        return assembly.estimator(recipe).refit(
+            state, *self._weighed(state, view), frozen.actor, key
+        )
+
+    def _differentiate(
+        self,
+        state: Any,
+        frozen: Frozen,
+        view: Rollout,
+        keys: Keys,
+        number: int,
+        times: Int[Array, " copies"],
+    ) -> Gradients:
+        if self.recipe.fit_first:
+            state, view = self._fitted_first(state, frozen, view, keys, number)
+        view, terms = self._weighed(state, view)
+        samples = Samples.of(view, Row.of(view, terms, "none", self.recipe.discount_gradient))
+        copies, unit = len(times), frozen.returns.magnitude()
+        objective = Objective(self.estimator, state, samples, copies)
+        actor = Trainable.of(frozen.actor, Optimizer())
+
+        def of_step(index: Int[Array, ""]) -> Vector:
+            return unit * objective.estimate(actor, Samples(samples.rows, index[None], 0, 1, 1))
+
+        steps = jax.vmap(of_step)(times * copies + jnp.arange(copies)) if self.splits else None
+        return Gradients(unit * objective.estimate(actor, samples) / objective.divisor, steps)
+
+    def _fitted_first(
+        self, state: Any, frozen: Frozen, view: Rollout, keys: Keys, number: int
+    ) -> tuple[Any, Rollout]:
+        """V and then ψ learn from the batch at the recipe's own rates. No other batch sees that."""
+        critic_key, key = split(key_for(keys, Stream.MINIBATCHES, number))
+        if self.estimator.uses_critic:
+            target = self._weighed(state, view)[1].value_target
+            assert target is not None
+            descent = assembly.critic_descent(self.recipe)
+            critic = assessment.fit_critic(frozen.critic, view, target, descent, critic_key)
+            view = assessment.valued(view, frozen._replace(critic=critic).agent)
+        return self.estimator.refit(state, *self._weighed(state, view), frozen.actor, key), view

@@ -1,0 +1,125 @@
+"""The recipes to measure, made to agree on everything that the rows must share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from steadygrad.analysis.meter.fitting import PSI_RATE, VALUE_RATE
+from steadygrad.envs.environment import Environment
+from steadygrad.envs.plan import Plan
+from steadygrad.errors import InputError
+from steadygrad.policies.agent import Architecture
+from steadygrad.runs.folder import find_run
+from steadygrad.training import assembly, machine
+from steadygrad.training.defaults import resolve
+from steadygrad.training.learner import Learner
+from steadygrad.training.recipe import Recipe
+from steadygrad.training.state import NUMERIC
+from steadygrad.training.values import as_text
+from steadygrad.training.warm_start import ACTOR, WarmStart
+
+BATCH_EPISODES = 16
+IN_STEPS = "envs", "horizon"
+# A row that leaves one of these out means its default, so it can disagree by silence.
+SAME = {
+    **dict.fromkeys((*ACTOR, "init_std"), "one policy"),
+    **dict.fromkeys(("gamma", "discount_gradient"), "one target"),
+    "normalize_rewards": "one V",
+}
+# A row that leaves one of these out follows the others.
+FOLLOWED = {"batch_episodes": "its batches", "episode_cap": "its batches", "critic_hidden": "one V"}
+
+
+@dataclass(frozen=True)
+class Lineup:
+    environment: Environment
+    asked: list[Recipe]
+    rows: list[Recipe]  # resolved, with each schedule at its start
+    stored: WarmStart | None
+    value_rate: float
+    psi_rates: list[float]
+
+    @classmethod
+    def of(
+        cls,
+        environment: Environment,
+        recipes: list[Recipe],
+        run: Path | None,
+        batch_episodes: int | None,
+    ) -> Self:
+        task, stored, defaults = environment.task, None, {}
+        if run is not None:
+            stored, *_ = [WarmStart.of(run, recipe, task) for recipe in recipes]
+            defaults = stored.settings | {"gamma": find_run(run).settings["recipe"]["gamma"]}
+        defaults |= {"shared_trunk": False}
+
+        followed: dict[str, Any] = {}
+        for key, shared in FOLLOWED.items():
+            given = {str(r): r.given[key] for r in recipes if r.given.get(key) is not None}
+            if key == "batch_episodes" and batch_episodes:
+                given["--batch-episodes"] = batch_episodes
+            followed |= {key: _agreed(key, given, shared)} if given else {}
+        episodes = followed.pop("batch_episodes", BATCH_EPISODES)
+
+        rows: list[Recipe] = []
+        for recipe in recipes:
+            if recipe.given.keys() & IN_STEPS:  # training's checks still apply
+                resolve(recipe, task, None, environment.own_copies, defaults)
+            given = {key: value for key, value in recipe.given.items() if key not in IN_STEPS}
+            whole = Recipe(recipe.name, label=str(recipe), **given | {"batch_episodes": episodes})
+            rows.append(_at_start(resolve(whole, task, inherited=defaults | followed)))
+
+        for key, shared in SAME.items():
+            if any(key in recipe.given for recipe in recipes):
+                _agreed(key, {str(row): getattr(row, key) for row in rows}, shared)
+        first = {key: getattr(rows[0], key) for key in SAME}
+        rows = [row.model_copy(update=first) for row in rows]
+        for row in rows:
+            machine.seeds_that_fit(Learner(row, task, environment.compiled, "steps"))
+
+        def rates(key: str) -> dict[str, Any]:
+            """Those given for the meter's fitting. Under fit_first, a rate is for each batch."""
+            pairs = zip(recipes, rows, strict=True)
+            return {str(r): getattr(r, key) for a, r in pairs if key in a.given and not r.fit_first}
+
+        value_rate = _agreed("critic_lr", rates("critic_lr") or {"": VALUE_RATE}, "one V")
+        psi_rates = [rates("psi_lr").get(str(row), PSI_RATE) for row in rows]
+        return cls(environment, recipes, rows, stored, value_rate, psi_rates)
+
+    @property
+    def shared(self) -> Recipe:
+        """Any row will do for a setting that all have in common."""
+        return self.rows[0]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return assembly.plan(self.shared, self.environment.task)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return replace(assembly.architecture(self.shared, self.environment.task), critic="separate")
+
+    @cached_property
+    def reference(self) -> Recipe:
+        """Rewards to go less V, which is unbiased whatever V is."""
+        plain = {"weight": "to-go", "baseline": "value", "control": "none", "estimator": None}
+        off = dict.fromkeys(("fit_first", "reset_at_reward"), False)
+        return self.shared.model_copy(update=plain | off | {"label": "the reference"})
+
+
+def _agreed(key: str, values: dict[str, Any], shared: str) -> Any:
+    (first, value), *others = values.items()
+    for label, other in others:
+        if other != value:
+            raise InputError(
+                f"{first} has {key}={as_text(value)} and {label} has {key}={as_text(other)}, but "
+                f"every row of the meter shares {shared}. Give them the same {key}."
+            )
+    return value
+
+
+def _at_start(recipe: Recipe) -> Recipe:
+    starts = {key: value[0] for key in NUMERIC if isinstance(value := getattr(recipe, key), tuple)}
+    # V and ψ come from the meter's own fitting, and fit_first carries on from Adam's state there.
+    return recipe.model_copy(update=starts | {"optimizer": "adam"})
