@@ -59,9 +59,11 @@ class Convolution(eqx.Module):
 def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Array, "rows o"]:
     """x @ weight. On a CPU a matrix kernel takes longer to set up than a thin product to do."""
     inputs, outputs = weight.shape
-    if jax.default_backend() == "cpu" and 0 < inputs <= THIN:
+    # The number of rows is a symbol only in an export, whose runtime has kernels of its own.
+    on_cpu = jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
+    if on_cpu and 0 < inputs <= THIN:
         return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
-    if jax.default_backend() == "cpu" and 0 < outputs <= THIN:
+    if on_cpu and 0 < outputs <= THIN:
         return jnp.stack([x @ weight[:, o] for o in range(outputs)], axis=1)
     return x @ weight
 
