@@ -25,6 +25,7 @@ from steadygrad.updates.objective import Objective, Row
 Keys = UInt32[Array, "streams 2"]
 
 MAX_GRAD_NORM = 1.0
+NO_STEP = -1
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -97,7 +98,7 @@ class Probe:
     def gradients(
         self, frozen: Frozen, view: Rollout, number: int, times: Int[Any, " copies"] | None = None
     ) -> Gradients:
-        times = np.zeros(self.recipe.batch_episodes or 0, np.int32) if times is None else times
+        times = np.full(view.reward.shape[1], NO_STEP, np.int32) if times is None else times
         return self._gradients(self.state, frozen, view, self.keys, number, times)
 
     def _weighed(self, state: Any, view: Rollout) -> tuple[Rollout, Terms]:
@@ -136,7 +137,13 @@ class Probe:
         def of_step(index: Int[Array, ""]) -> Vector:
             return unit * objective.estimate(actor, Samples(samples.rows, index[None], 0, 1, 1))
 
-        steps = jax.vmap(of_step)(times * copies + jnp.arange(copies)) if self.splits else None
+        steps = None
+        if self.splits:  # one program serves both uses, which saves compiling `weigh` twice
+            steps = jax.lax.cond(
+                times[0] == NO_STEP,
+                lambda: jnp.zeros((copies, len(actor.weights)), jnp.float32),
+                lambda: jax.vmap(of_step)(times * copies + jnp.arange(copies)),
+            )
         return Gradients(unit * objective.estimate(actor, samples) / objective.divisor, steps)
 
     def _fitted_first(

@@ -31,10 +31,12 @@ Outcome = TypeVar("Outcome")
 
 # By default the meter fits on this many steps and measures on as many again.
 COMPILED_STEPS, HOST_STEPS = 1_000_000, 200_000
+PADDED_STEPS = 8_000_000  # padding to the time limit costs time too
 # Short episodes would otherwise make very many batches, and long ones too few for a test.
 DEFAULT_BATCHES, DEFAULT_FIT_BATCHES = (32, 4096), 600
 BATCHES_FOR_UNITS, STEPS_FOR_UNITS = 32, 10_000
-BATCHES_PER_FORK, DEFAULT_STATES = 8, (32, 4096)
+BATCHES_PER_FORK, DEFAULT_STATES = 8, (32, 1024)
+FEWEST_STEPS_FOR_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ def measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading:
         meter = _Meter(lineup, frozen, batches, pool, restorable and amounts.split_states != 0)
 
         size, episodes = steps_in(meter.example), lineup.plan.copies
-        count = amounts.batches or int(np.clip(steps // size, *DEFAULT_BATCHES))
+        affordable = min(steps // size, PADDED_STEPS // meter.example.reward.size)
+        count = amounts.batches or int(np.clip(affordable, *DEFAULT_BATCHES))
         states = np.clip(count // BATCHES_PER_FORK * episodes, *DEFAULT_STATES)
         forks = -(-max(2, int(amounts.split_states or states)) // episodes) * meter.splits
         fit_steps = min(steps, DEFAULT_FIT_BATCHES * size)
@@ -176,8 +179,8 @@ class _Meter:
         """Apply a function to each probe and its view of a batch, on all the cores."""
         resets = {probe.recipe.reset_at_reward for probe in probes}
         views = {reset: self.bench.view(self.frozen, raw, reset) for reset in resets}
-        # Handing over to a thread takes longer than a small batch does.
-        each = self.pool.map if raw.reward.size > MINIBATCH_ROWS else map
+        # Handing over to a thread takes longer than a tiny batch does.
+        each = self.pool.map if raw.reward.size >= FEWEST_STEPS_FOR_THREADS else map
         return list(each(lambda p: call(p, self.frozen, views[p.recipe.reset_at_reward]), probes))
 
 

@@ -76,8 +76,8 @@ class Reading(Result):
         for recipe, score in zip(self.lineup.rows, self.scores, strict=True):
             verdict = "yes" if score.p_value <= LEVEL else "by design" if recipe.fit_first else "no"
             error, parts = (score.mse, score.cut), (score.variance, score.bias2, score.cosine)
-            cells = *map(_text, error), verdict, *map(_text, parts), score.detectable_bias
-            rows.append([str(recipe), *cells])
+            cells = [*map(_text, error), verdict, *map(_text, parts)]
+            rows.append([str(recipe), *cells, score.detectable_bias])
         columns = "recipe", "mse", "cut", "biased", "variance", "bias²", "cosine", "detectable bias"
         return Table(columns, rows, self.title, self._notes())
 
