@@ -46,7 +46,9 @@ def files_of(folder, names=("episodes.csv", "metrics.csv", "policy.safetensors")
 
 
 def arm_of(env, recipe, backend="auto", steps=10**6):
-    return Arm.of(Environment.find(env, None, backend, 0), Recipe.of(recipe), Budget(steps, "steps"))
+    return Arm.of(
+        Environment.find(env, None, backend, 0), Recipe.of(recipe), Budget(steps, "steps")
+    )
 
 
 def first_rollout(env, recipe, backend="auto", seed=0):

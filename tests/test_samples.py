@@ -68,7 +68,9 @@ def test_minibatches_cover_each_valid_step_once(lengths):
 @pytest.mark.parametrize("padded", [False, True])
 def test_mapping_in_blocks_equals_mapping_at_once(padded):
     rows = np.random.default_rng(0).normal(size=(131, 5, 2)).astype(np.float32)
-    valid = np.arange(131)[:, None] < (np.array([131, 1, 60, 7, 130]) if padded else np.full(5, 131))
+    valid = np.arange(131)[:, None] < (
+        np.array([131, 1, 60, 7, 130]) if padded else np.full(5, 131)
+    )
     rollout = rollout_of(jnp.asarray(valid), padded)
     mapped = map_steps(rollout, lambda x: 2 * x + 1, jnp.asarray(rows))
     assert_allclose(mapped, (2 * rows + 1) * valid[..., None], atol=1e-6)

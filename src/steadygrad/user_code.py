@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import sys
 import threading
 import traceback
@@ -52,6 +53,14 @@ def summarize(error: BaseException) -> str:
     own = [frame for frame in frames if not frame.filename.startswith(installed)]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+def source_digest(*objects: Any) -> str | None:
+    """A hash of the files that define these modules, classes, functions or instances."""
+    modules = (inspect.getmodule(x if hasattr(x, "__name__") else type(x)) for x in objects)
+    files = [Path(getattr(module, "__file__", None) or "") for module in modules]
+    sources = [file.read_bytes() for file in dict.fromkeys(files) if file.is_file()]
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16] if sources else None
 
 
 def _make_importable(folder: Path) -> None:

@@ -36,7 +36,9 @@ def transitions(rollout, copy):
 @pytest.mark.parametrize("horizon", [6, 8])
 @pytest.mark.parametrize("kind", THREE_STEPS_THEN_TRUNCATED)
 def test_each_step_is_followed_by_its_real_next_observation(kind, horizon):
-    rollout = first_rollout(THREE_STEPS_THEN_TRUNCATED[kind], f"a2c:envs=2,horizon={horizon},hidden=8")
+    rollout = first_rollout(
+        THREE_STEPS_THEN_TRUNCATED[kind], f"a2c:envs=2,horizon={horizon},hidden=8"
+    )
     real_steps = horizon - (horizon // 4 if kind == "NEXT_STEP" else 0)
     expected = [[0, 1, 0, 0], [1, 2, 0, 1], [2, 3, 1, 2]] * 3
     assert transitions(rollout, 0) == transitions(rollout, 1) == expected[:real_steps]

@@ -35,7 +35,9 @@ def test_returns():
     restarted = sg.compute_returns([1, 0, 0, -1], 0.9, reset_at_reward=True)
     assert_allclose(restarted, [1, -0.81, -0.9, -1])
     assert_allclose(sg.compute_returns(np.array([0, 0, 1]), 0.9), [0.81, 0.9, 1])
-    assert_allclose(sg.compute_returns([[1, 2], [1, 2]], 1, dones=[[1, 0], [0, 0]]), [[1, 4], [1, 2]])
+    assert_allclose(
+        sg.compute_returns([[1, 2], [1, 2]], 1, dones=[[1, 0], [0, 0]]), [[1, 4], [1, 2]]
+    )
     assert sg.compute_returns([]).shape == (0,)
 
 

@@ -84,7 +84,9 @@ def test_normalising_scales_the_correction_with_the_weight():
 
 def test_clip_ascends_ppos_objective_as_it_is_usually_written():
     actor, objective = objective_of("gaussian")
-    moved = replace(actor, weights=actor.weights + 0.1 * jax.random.normal(KEY, actor.weights.shape))
+    moved = replace(
+        actor, weights=actor.weights + 0.1 * jax.random.normal(KEY, actor.weights.shape)
+    )
     rows, policy = policies(moved, objective)
     assert 0.1 < (np.abs(rows.ratio(policy) - 1) > 0.1).mean() < 0.9
 

@@ -16,7 +16,7 @@ PYTHON_ONLY = "callback", "progress"
 PLACEHOLDERS = {
     **dict.fromkeys(("steps", "episodes", "max_steps", "seeds", "workers", "log_every"), "N"),
     **{"seed": "S", "out": "PATH", "init": "RUN", "config": "FILE.toml", "env": "ENV"},
-    **{"checkpoint_every": "SECONDS", "network": "FILE.py:NAME"},
+    **{"checkpoint_every": "SECONDS", "seconds": "SECONDS", "network": "FILE.py:NAME"},
 }
 
 ENV_ARGS = Parameter(
@@ -67,7 +67,9 @@ def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
     if parameter.name == "env_args":
         return parameter.replace(annotation=Annotated[list[str] | None, ENV_ARGS])
     if parameter.name in TEXT:
-        parameter = parameter.replace(annotation=str)
+        parameter = parameter.replace(annotation=str | None)
+    elif parameter.annotation in (int, int | None):  # as an int, 1.5 would be rounded in silence
+        parameter = parameter.replace(annotation=float | str | None)
     elif parameter.annotation is bool:
         flag = Parameter(negative=(), show_default=False)
         parameter = parameter.replace(annotation=Annotated[bool, flag])

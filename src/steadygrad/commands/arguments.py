@@ -15,6 +15,7 @@ Returned = TypeVar("Returned")
 
 LARGEST_COUNT = 10**15
 LARGEST_CONFIG = 2**20
+BUDGET = {"steps", "episodes"}
 _SUFFIXES = {"k": "e3", "m": "e6"}
 
 
@@ -43,8 +44,8 @@ def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters
         bound = signature.bind_partial(*args, **kwargs)
         given = {name: value for name, value in bound.arguments.items() if value is not None}
         stored = _read_config(Path(given["config"]), signature) if "config" in given else {}
-        if given.keys() & {"steps", "episodes"}:  # a budget in one unit replaces one in the other
-            stored = {name: stored[name] for name in stored.keys() - {"steps", "episodes"}}
+        if "seeds" in signature.parameters and given.keys() & BUDGET:  # one unit replaces the other
+            stored = {name: stored[name] for name in stored.keys() - BUDGET}
         if "env_args" in given and "env_args" in stored:
             given["env_args"] = stored["env_args"] | dict(given["env_args"])
         bound.arguments = stored | given

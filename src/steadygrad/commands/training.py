@@ -54,7 +54,9 @@ def run_training(
     arms = [Arm.of(environment, recipe, budget, init) for recipe in recipes]
     what = str(recipes[0]) if len(recipes) == 1 else "compare"
     name = folder_name(f"{Path(environment.source.name).name}-{what}")
-    return run_experiment(arms, seed_range, output_path(out), name, control)
+    parts = [env, *(part for r in recipes for part in (r.estimator, r.network, r.optimizer))]
+    described = all(isinstance(part, str | None) for part in parts)
+    return run_experiment(arms, seed_range, output_path(out), name, control, described)
 
 
 def read_budget(steps: Any, episodes: Any) -> Budget:

@@ -19,7 +19,7 @@ from steadygrad.envs.simulator import Simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.envs.vector import VectorAdapter
 from steadygrad.errors import InputError, RunError
-from steadygrad.policies.spaces import Arrays, Layout
+from steadygrad.policies.spaces import LARGEST_REAL_BOUND, Arrays, Layout
 
 HostBackend = Literal["envpool", "gymnasium"]
 
@@ -142,8 +142,8 @@ def random_actions(
         if part.kind == "choice":
             values = low + np.transpose([next(picks) for _ in part.sizes])
         else:
-            low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
-            high = np.where(np.isfinite(high), high, low + 2)
+            low = np.where(-low < LARGEST_REAL_BOUND, low, np.minimum(high, 1) - 2)
+            high = np.where(high < LARGEST_REAL_BOUND, high, low + 2)
             values = generator.uniform(low, high, (copies, part.size))
         actions.append(values.reshape(copies, *part.shape).astype(part.stored_dtype))
     return tuple(actions)

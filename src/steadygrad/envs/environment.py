@@ -14,6 +14,7 @@ from steadygrad.envs.simulator import Simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
 from steadygrad.policies.task import Task
+from steadygrad.user_code import load_module
 
 Backend = Literal["auto", "compiled", "envpool", "gymnasium"]
 
@@ -24,6 +25,7 @@ class Environment:
     backend: Literal["compiled", "envpool", "gymnasium"]
     task: Task
     compiled: CompiledEnv | None  # None if it runs on the host
+    code: tuple[Any, ...] = ()  # the user's own definitions that it comes from
     own_copies: int | None = None  # a vector environment decides how many there are
     workers: int | None = None  # None leaves it to a timing
 
@@ -48,6 +50,9 @@ class Environment:
             source = EnvSource.of(env, env_args)
 
         probe = source.make()
+        location = source.name.rpartition(":")[0]
+        named_by = load_module(location) if location else source.factory
+        code = () if source.id else (named_by, type(getattr(probe, "unwrapped", probe)))
         compiled = probe if isinstance(probe, CompiledEnv) else _twin(source, probe)
         if isinstance(probe, CompiledEnv):
             source, workers = dataclasses.replace(source, factory=lambda **_: AsGymnasium(probe)), 0
@@ -55,7 +60,7 @@ class Environment:
             probe.close()
 
         if compiled is not None and backend in ("auto", "compiled"):
-            return cls(source, "compiled", read_task(compiled), compiled, workers=workers)
+            return cls(source, "compiled", read_task(compiled), compiled, code, workers=workers)
         if backend == "compiled":
             raise InputError(
                 f"{source.name} has no compiled twin{' with these arguments' * bool(source.args)}. "
@@ -71,7 +76,7 @@ class Environment:
                 simulator.observations, simulator.actions, simulator.masked, simulator.time_limit
             )
             own_copies = simulator.copies if isinstance(probe, gym.vector.VectorEnv) else None
-        return cls(source, backend, task, None, own_copies, workers)
+        return cls(source, backend, task, None, code, own_copies, workers)
 
     def simulator(
         self, copies: int, expected_steps: int, cores: int, shared_process: bool = False

@@ -6,13 +6,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies.distributions import Distribution
-from steadygrad.policies.spaces import Part
+from steadygrad.policies.spaces import LARGEST_REAL_BOUND, Part
 from steadygrad.policies.task import Task
 from steadygrad.randomness import split
 from steadygrad.rollout import Action
-
-# A bound this far out is a stand-in for infinity, and rescaling to it would be absurd.
-LARGEST_REAL_BOUND = 1e18
 
 
 def by_choice(
@@ -21,7 +18,7 @@ def by_choice(
     """One row of options for each choice, filled out to the longest."""
     longest = max(task.choices, default=1)
     if len(set(task.choices)) <= 1:
-        return flat.reshape(len(flat), len(task.choices), longest)
+        return flat.reshape(flat.shape[0], len(task.choices), longest)
     real = np.arange(longest) < np.array(task.choices)[:, None]
     source = np.where(real, task.actions.option_starts[:, None] + np.arange(longest), 0)
     return jnp.where(real[None], flat[:, source], fill)
@@ -58,7 +55,7 @@ def to_environment(task: Task, action: Action) -> tuple[Shaped[Array, "rows ..."
         flat = source[:, used[part.kind] : used[part.kind] + part.size]
         used[part.kind] += part.size
         flat = _rescale(part, flat) if part.kind == "box" else flat + np.array([part.low], np.int32)
-        arrays.append(flat.reshape(len(flat), *part.shape))
+        arrays.append(flat.reshape(flat.shape[0], *part.shape))
     return tuple(arrays)
 
 

@@ -22,6 +22,9 @@ NAMED_NETWORKS = ("mlp", "cnn")
 LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
 SMALLEST_LARGE_IMAGE = 36
+# A feature that barely varies at first is magnified by the normaliser, and would saturate a
+# full-sized first layer once the policy moves it.
+FIRST_LAYER_GAIN = 0.3
 
 
 class Convolutions(eqx.Module):
@@ -66,8 +69,11 @@ class Network(eqx.Module):
         keys = iter(split(key, len(shapes) + len(hidden) + 1))
         self.eyes = tuple(Convolutions(shape, next(keys)) for shape in shapes)
         widths = [jax.eval_shape(_features, self.eyes, example).shape[-1], *hidden]
+        gains = [1.0 if activation == "tanh" else math.sqrt(2) for _ in hidden]
+        if hidden and not example.images:
+            gains[0] *= FIRST_LAYER_GAIN
         self.hidden = tuple(
-            Dense(widths[i], widths[i + 1], math.sqrt(2), next(keys)) for i in range(len(hidden))
+            Dense(widths[i], widths[i + 1], gain, next(keys)) for i, gain in enumerate(gains)
         )
         self.head = Dense(widths[-1], outputs, head_gain, next(keys))
         self.activation, self.layer_norm = activation, layer_norm

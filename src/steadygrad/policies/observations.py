@@ -1,5 +1,6 @@
 """From the parts of an observation to what a network reads."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -37,7 +38,9 @@ def encode(layout: Layout, moments: Moments | None, observation: Observation) ->
     features, images = [raw if moments is None else moments.standardize(raw)], []
     for part, array in zip(layout.parts, observation, strict=True):
         if part.kind == "choice":
-            features.append(_one_hot(part, array.reshape(*batch, part.size)))
+            # With a mean square of 1, they count for as much as standardised numbers.
+            height = math.sqrt(sum(part.sizes) / part.size)
+            features.append(height * _one_hot(part, array.reshape(*batch, part.size)))
         elif part.kind == "image":
             images.append(_channels_last(part, array))
     vectors = [feature for feature in features if feature.shape[-1]] or features

@@ -19,6 +19,8 @@ Arrays = tuple[Shaped[np.ndarray, "..."], ...]
 Nesting = tuple[str, tuple[tuple[str | int, "Nesting"], ...]] | None
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+# A bound this far out is a stand-in for infinity, and rescaling to it would be absurd.
+LARGEST_REAL_BOUND = 1e18
 MAX_SIZE = 2**23  # elements or options in one part; a larger space is a mistake
 MIN_IMAGE_SIDE = 8
 MAX_BOX_OPTIONS = 1024  # an integer action with a wider range is a rounded continuous one

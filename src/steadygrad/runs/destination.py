@@ -30,6 +30,12 @@ def check_destination(out: Path, planned: Planned) -> None:
             )
     for place in planned:
         if place in existing:
+            if existing[place].status()["status"] == "finished" and code_changed(
+                existing[place], planned[place]
+            ):
+                raise InputError(
+                    f"{out / place} was trained before your code last changed. Choose another --out."
+                )
             with existing[place].locked():
                 pass
         elif any((out / place).glob("[!.]*")):
@@ -41,13 +47,21 @@ def unfinished_destination(name: str, planned: Planned) -> Path | None:
     for out in itertools.takewhile(Path.exists, numbered_folders(name)):
         runs = [RunFolder(out / place) for place in planned]
         try:
-            started = all(run.settings_file.exists() for run in runs)
-            if started and any(run.status()["status"] == "unfinished" for run in runs):
+            same = all(
+                run.settings_file.exists() and not code_changed(run, settings)
+                for run, settings in zip(runs, planned.values(), strict=True)
+            )
+            if same and any(run.status()["status"] == "unfinished" for run in runs):
                 check_destination(out, planned)
                 return out
         except InputError:
             continue
     return None
+
+
+def code_changed(run: RunFolder, asked: dict[str, Any]) -> bool:
+    """Whether the user's environment, estimator or network has been edited since the run began."""
+    return run.settings.get("code") != asked["code"]
 
 
 def claim_destination(name: str) -> Path:

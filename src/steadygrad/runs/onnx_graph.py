@@ -7,7 +7,6 @@ the spaces' own dtypes, which may have 64 bits, and the random numbers.
 import json
 from importlib.metadata import version
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,6 @@ from jaxtyping import Array
 from onnx_ir.passes import common as passes
 
 from steadygrad.errors import RunError
-from steadygrad.policies import actions
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.spaces import Part
 from steadygrad.policies.task import Task
@@ -65,18 +63,14 @@ def _convert(agent: Agent, greedy: bool) -> ir.Model:
 
     shapes = [jax.ShapeDtypeStruct((BATCH, *x.shape[1:]), x.dtype) for x in examples]
     try:
-        # jax2onnx's own rules broadcast implicitly, and Python's `len` cannot return a symbol.
-        with jax.numpy_rank_promotion("allow"), mock.patch.dict(vars(actions), len=_len):
+        # jax2onnx's own rules broadcast implicitly.
+        with jax.numpy_rank_promotion("allow"):
             return jax2onnx.to_onnx(decide, shapes, None, "policy", OPSET, return_mode="ir")
     except Exception as error:
         problem = summarize(error).splitlines()[0]
         raise RunError(f"The network cannot be converted to ONNX: {problem}") from error
     finally:
         jax.clear_caches()  # of traces that were made while jax2onnx had patched JAX
-
-
-def _len(value: Any) -> Any:
-    return value.shape[0] if hasattr(value, "shape") else len(value)
 
 
 class _Nodes:

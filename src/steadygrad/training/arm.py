@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +23,7 @@ from steadygrad.training.recipe import Recipe
 from steadygrad.training.state import Constants, State
 from steadygrad.training.values import as_text
 from steadygrad.training.warm_start import WarmStart
-from steadygrad.user_code import summarize
+from steadygrad.user_code import source_digest, summarize
 
 MOST_HOST_COPIES_FOR_EPISODES = 16
 TYPICAL_EPISODE = 200  # only to judge whether worker processes will repay their start
@@ -80,9 +80,16 @@ class Arm:
             "budget": asdict(self.budget),
             "init": self.warm_start and self.warm_start.identity,
             "recipe": recipe,
+            "code": self._code_digest,
             "versions": _VERSIONS,
             "task": json.loads(json.dumps(task.to_json())),
         }
+
+    @cached_property
+    def _code_digest(self) -> str | None:
+        parts = self.recipe.estimator, self.recipe.network
+        own = [part for part in parts if not isinstance(part, str | None)]
+        return source_digest(*self.environment.code, *own)
 
     def fresh_state(self, seed: int) -> State:
         state = self.program.init(Constants.of(self.recipe, seed, self.budget))

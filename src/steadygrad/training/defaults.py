@@ -53,7 +53,7 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
     if update == "plain":
         # Shortening a gradient would change which episodes count for most.
         if whole_episodes:
-            return {"lr": 2e-3, "critic_lr": 2e-3, "critic_epochs": 8, "max_grad_norm": None}
+            return {"lr": 2e-4, "critic_lr": 2e-3, "critic_epochs": 4, "max_grad_norm": None}
         return {"lr": (1e-3, 0.0), "critic_lr": 2e-3, "critic_epochs": 1, "horizon": 8}
     if update == "trpo":
         critic = {"critic_lr": 1e-3, "critic_epochs": 10, "rows": 128}
@@ -69,7 +69,8 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
         } | target
     if task.dimensions:
         return {"lr": (1e-3, 0.0), "horizon": 128, "epochs": 10, "rows": 128} | target
-    return {"lr": (1e-3, 0.0), "horizon": 64, "epochs": 8, "rows": 256, "entropy": 0.01} | target
+    discrete = {"lr": (1e-3, 0.0), "lam": 0.98, "entropy": 0.01}
+    return {"horizon": 64, "epochs": 8, "rows": 256} | discrete | target
 
 
 def resolve(

@@ -38,15 +38,24 @@ class Outcome:
 
 
 def run_experiment(
-    arms: Sequence[Arm], seeds: range, out: Path | None, name: str, control: Control
+    arms: Sequence[Arm],
+    seeds: range,
+    out: Path | None,
+    name: str,
+    control: Control,
+    described: bool,
 ) -> Outcome:
-    """Train every arm on every seed. Nothing is written until all has been checked and compiled."""
+    """Train every arm on every seed. Nothing is written until all has been checked and compiled.
+
+    Without `out`, an interrupted run is only taken up if text `described` all of it: two Python
+    objects can look alike in the settings, and differ.
+    """
     jobs = _jobs(arms, seeds)
     planned = {j.place: j.arm.settings(j.seed) | {"arm": arms.index(j.arm)} for j in jobs}
-    if out is None:
-        out = destination.unfinished_destination(name, planned)
-    else:
+    if out is not None:
         destination.check_destination(out, planned)
+    elif described:
+        out = destination.unfinished_destination(name, planned)
     pending = [job for job in jobs if not out or not _has_finished(out, job)]
 
     # The share of cores sets the engine, and so the last bits. It must not change on resuming.
@@ -63,6 +72,8 @@ def run_experiment(
     for job in pending:
         if folders[job].settings_file.exists():  # a damaged checkpoint is bad input, said at once
             starting_point(folders[job], job.arm.fresh_state(job.seed))
+            if destination.code_changed(folders[job], planned[job.place]):
+                log.warning("%s continues with code that has changed.", folders[job].path)
     for job in jobs:
         folders[job].create(planned[job.place])
     outcome = Outcome(
@@ -80,6 +91,8 @@ def run_experiment(
                     Loop(folder, engine, start, control).run()
         except Exception as error:  # one seed's failure is not the others'
             outcome.errors[folder.path] = error
+        except BaseException as error:
+            control.stop_all(error)
 
     _run_in_threads(train, pending, threads, control)
     outcome.train_seconds = time.perf_counter() - compiled

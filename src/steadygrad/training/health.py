@@ -49,9 +49,14 @@ def check_episodes_end(ledger: Ledger) -> None:
         )
 
 
-def is_sound(state: State, entropy: Float[np.ndarray, " updates"]) -> bool:
+def until_divergence(journal: Journal, state: State) -> tuple[Journal, bool]:
+    """The journal up to the update that broke the policy, and whether all is still sound."""
+    metrics = journal.metrics
+    broken = np.flatnonzero(~np.isfinite(metrics["entropy"] + metrics["kl"]))
+    if broken.size:
+        return jax.tree.map(lambda rows: rows[: broken[0] + 1], journal), False
     learned = jax.tree.leaves((state.actor.weights, state.critic, state.estimator))
-    return bool(np.isfinite(entropy).all()) and not any(np.isnan(x).any() for x in learned)
+    return journal, not any(np.isnan(array).any() for array in learned)
 
 
 def collapse_notes(

@@ -89,13 +89,9 @@ class Loop:
 
     def _advance(self) -> Columns:
         state, journal = self.engine.advance(self.good.state)
+        journal, sound = health.until_divergence(journal, state)
         if self.learner.env is not None:
             health.check_environment(journal, self.good.ledger)
-        entropy = journal.metrics["entropy"]
-        sound = health.is_sound(state, entropy)
-        if not sound:  # what a broken policy went on to do is not worth a row
-            updates = int(np.append(np.isfinite(entropy), False).argmin()) + 1
-            journal = jax.tree.map(lambda rows: rows[:updates], journal)
 
         ledger, episodes, metrics = self.good.ledger.enter(
             journal, self.learner.plan.whole_episodes
@@ -113,7 +109,8 @@ class Loop:
         if self.budget.unit == "episodes":
             health.check_episodes_end(ledger)
 
-        self.good = Snapshot(state, ledger, np.array([log.size for log in self.logs]), entropy[-1])
+        sizes = np.array([file.size for file in self.logs])
+        self.good = Snapshot(state, ledger, sizes, metrics["entropy"][-1])
         recent = episodes["return"][-20:].mean() if len(episodes["return"]) else math.nan
         settings = self.folder.settings
         self.control.progress.advance(settings["label"], settings["seed"], self._fraction, recent)

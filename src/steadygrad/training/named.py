@@ -13,7 +13,7 @@ _GAE = {"weight": "gae", "normalize": "standard"}
 NAMED = {
     "reinforce": Named(
         "Rewards to go from whole episodes, one step a batch",
-        {"weight": "to-go", "update": "plain", "batch_episodes": 5},
+        {"weight": "to-go", "update": "plain", "batch_episodes": 2},
     ),
     "actor-critic": Named(
         "The TD error, with a step of actor and critic after every step of the environment",

@@ -60,8 +60,10 @@ class Program:
     def _compiled(self, function: Callable[..., Any]) -> Any:
         # XLA would share out each small loop among the cores, which are busy with other lanes or
         # seeds. That costs a third more work, and only pays for images.
-        serial = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-        return jax.jit(function, compiler_options={} if self.learner.task.has_images else serial)
+        serial: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+        serial["xla_backend_optimization_level"] = 1  # compiles a fifth sooner, and runs as fast
+        small_on_cpu = jax.default_backend() == "cpu" and not self.learner.task.has_images
+        return jax.jit(function, compiler_options=serial if small_on_cpu else {})
 
     def _agent(self, state: State) -> Flat[Agent]:
         return Flat.of(self.learner.agent(state))

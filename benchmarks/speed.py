@@ -1,0 +1,81 @@
+"""Training speed beside the peers: python benchmarks/speed.py [WORKLOAD...] [--repeats N]
+
+The sides take turns, and each figure is the median of its steps a second, without import and
+compilation. Run it on an idle machine.
+"""
+
+import argparse
+from functools import partial
+from statistics import median
+
+from harness import peer, train
+
+# The peers do not normalise by default, and keep a constant learning rate.
+PLAIN = "normalize_observations=false,normalize_rewards=false"
+
+
+def ours(env, recipe, steps, seeds=1):
+    result = train(env, recipe, steps, "--seeds", seeds)
+    return sum(run["steps"] for run in result["runs"]) / result["seconds"]["train"]
+
+
+def shape(envs, horizon, minibatches, epochs):
+    return {"envs": envs, "horizon": horizon, "minibatches": minibatches, "epochs": epochs}
+
+
+def ppo(sizes, entropy):
+    listed = ",".join(f"{key}={value}" for key, value in sizes.items())
+    return f"ppo:{listed},lr=3e-4,entropy={entropy},layer_norm=false,{PLAIN}"
+
+
+def beside_rejax(env, steps, sizes, seeds=1):
+    return {
+        "steadygrad": partial(ours, env, ppo(sizes, 0.01), steps, seeds),
+        "rejax": partial(peer, "rejax", env=env, steps=steps, seeds=seeds, **sizes),
+    }
+
+
+def sb3(library, algorithm, vector, env, steps, sizes):
+    choice = {"library": library, "algorithm": algorithm, "vector": vector}
+    return partial(peer, "sb3", **choice, env=env, steps=steps, **sizes)
+
+
+def beside_sb3(env, steps, peer_steps, sizes, libraries=("stable_baselines3", "sbx")):
+    return {"steadygrad": partial(ours, env, ppo(sizes, 0), steps)} | {
+        f"{library} {vector}": sb3(library, "PPO", vector, env, peer_steps, sizes)
+        for library in libraries
+        for vector in ("DummyVecEnv", "SubprocVecEnv")
+    }
+
+
+# The first entry of each is compared with the best of the rest.
+WORKLOADS = {
+    "narrow": beside_rejax("CartPole-v1", 10**6, shape(4, 128, 4, 4)),
+    "wide": beside_rejax("CartPole-v1", 10**6, shape(64, 128, 8, 4)),
+    "16-seeds": beside_rejax("CartPole-v1", 10**5, shape(4, 128, 4, 4), seeds=16),
+    "trpo": {
+        "steadygrad": partial(ours, "Pendulum-v1", f"trpo:layer_norm=false,{PLAIN}", 400_000),
+        "sb3_contrib": sb3(
+            "sb3_contrib", "TRPO", "DummyVecEnv", "Pendulum-v1", 40_000, shape(16, 128, 16, 10)
+        ),
+    },
+    "stein": {
+        recipe: partial(ours, "Pendulum-v1", recipe, 400_000)
+        for recipe in ("ppo:control=stein", "ppo")
+    },
+    "python-20us": beside_sb3("busy_env.py:Quick", 200_000, 30_000, shape(16, 128, 32, 10)),
+    "python-2ms": beside_sb3("busy_env.py:Slow", 16_384, 2048, shape(16, 128, 32, 10)),
+    "halfcheetah": beside_sb3("HalfCheetah-v5", 200_000, 20_000, shape(16, 128, 32, 10), ["sbx"]),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    for name in arguments.workloads or WORKLOADS:
+        sides = WORKLOADS[name]
+        rounds = [[measure() for measure in sides.values()] for _ in range(arguments.repeats)]
+        rates = [median(side) for side in zip(*rounds, strict=True)]
+        listed = ", ".join(f"{side} {rate:,.0f}" for side, rate in zip(sides, rates, strict=True))
+        print(f"{name}: {rates[0] / max(rates[1:]):.2f}x ({listed})", flush=True)
