@@ -51,7 +51,7 @@ def test_a_name_is_only_a_set_of_defaults():
     assert in_effect(resolved(same[0]), task) == in_effect(resolved(same[1]), task)
 
 
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", [name for name in NAMED if not NAMED[name].env_args])
 def test_every_setting_that_has_an_effect_can_be_given_back(name):
     task = TYPICAL_TASKS["continuous"]
     values = in_effect(resolved(name), task)

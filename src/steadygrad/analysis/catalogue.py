@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from steadygrad.analysis.tables import Result, Table
 from steadygrad.envs.environment import Environment
+from steadygrad.envs.pong_frames import REDUCTIONS
 from steadygrad.errors import InputError
 from steadygrad.policies.spaces import Layout
 from steadygrad.policies.task import Task
@@ -39,6 +40,8 @@ class Catalogue(Result):
     @classmethod
     def of(cls, recipe: Recipe | None, environment: Environment | None) -> Self:
         tasks = {environment.source.name: environment.task} if environment else TYPICAL_TASKS
+        if recipe and recipe.name == "pong-reinforce" and not environment:
+            tasks = {"Pong": _typical(REDUCTIONS["difference"].space, spaces.Discrete(2))}
         values, errors = {}, []
         for kind, task in tasks.items():
             try:

@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steadygrad.analysis.tables import Result, Table
-from steadygrad.envs.buffers import Buffers
-from steadygrad.envs.contract import Contract
-from steadygrad.envs.in_process import InProcess
-from steadygrad.envs.rendering import Camera
+from steadygrad.envs.rendering import AtariCamera, Camera
 from steadygrad.policies.policy import Policy
 from steadygrad.randomness import Stream, environment_seeds, generator
 from steadygrad.runs.video import MOST_FPS, Frame, write_video
@@ -41,7 +38,13 @@ class Recording(Result):
 
 
 def record(
-    policy: Policy, camera: Camera, out: Path, episodes: int, greedy: bool, seed: int, cap: int
+    policy: Policy,
+    camera: Camera | AtariCamera,
+    out: Path,
+    episodes: int,
+    greedy: bool,
+    seed: int,
+    cap: int,
 ) -> Recording:
     # Drawing is the slow part, so frames that the file could not show are never drawn.
     stride = math.ceil(camera.fps / MOST_FPS[out.suffix.lower()])
@@ -52,11 +55,15 @@ def record(
 
 
 def _play(
-    policy: Policy, camera: Camera, recording: Recording, episodes: int, seed: int, stride: int
+    policy: Policy,
+    camera: Camera | AtariCamera,
+    recording: Recording,
+    episodes: int,
+    seed: int,
+    stride: int,
 ) -> Iterator[Frame]:
     """Every `stride`th frame of each episode, and its last. The scores go to the recording."""
-    contract = Contract.of(camera)
-    simulator = InProcess([camera], contract, Buffers.allocate(contract, 1))
+    simulator = camera.simulator
     starts, noise = (generator(seed, Stream.EVALUATION, part) for part in range(2))
     for _ in range(episodes):
         now, total, length = simulator.reset(environment_seeds(starts, 1)), 0.0, 0

@@ -31,8 +31,13 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(number)
 
 
-def output_path(out: str | Path | None) -> Path | None:
-    return None if out is None else Path(out).expanduser()
+def output_folder(out: str | Path | None) -> Path | None:
+    if out is None:
+        return None
+    folder = Path(out).expanduser()
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise InputError(f"--out must be a folder, and a file is in the way of {folder}.")
+    return folder
 
 
 def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steadygrad.commands.arguments import configurable
+from steadygrad.commands.arguments import configurable, output_folder
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,9 +37,7 @@ def report(
         else:
             logs |= {log.resolve(): log for log in _find_logs(path)}
 
-    folder = fresh_folder("report") if out is None else Path(out).expanduser()
-    if any(parent.is_file() for parent in (folder, *folder.parents)):
-        raise InputError(f"--out must be a folder, and a file is in the way of {folder}.")
+    folder = output_folder(out) or fresh_folder("report")
     for name in FILE_NAMES:
         if (folder / name).resolve() in logs:
             raise InputError(f"The report would overwrite {folder / name}. Choose another --out.")

@@ -15,6 +15,7 @@ def stored_environment(
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     backend: Backend = "gymnasium",
+    how_to_name: str = "with --env.",
 ) -> Environment:
     """The run's own environment if a stock id names it, or else the one that the user names."""
     settings = run.settings
@@ -24,7 +25,7 @@ def stored_environment(
         if not isinstance(env, str) or ":" in env or not registry.is_stock(registry.find_spec(env)):
             raise InputError(
                 f"{run.path} was trained on your own environment, {settings['env']}, and opening "
-                "a run never runs code that it names. Give it again with --env."
+                f"a run never runs code that it names. Give it again {how_to_name}"
             )
     name = env if isinstance(env, str) else getattr(env, "__name__", "")
     same = name.rpartition(":")[2] == settings["env"].rpartition(":")[2]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from steadygrad.commands.arguments import output_path, whole_number
+from steadygrad.commands.arguments import output_folder, whole_number
 from steadygrad.envs.environment import Backend, Environment
 from steadygrad.errors import InputError, RunError
 from steadygrad.runs.board import require_tensorboard
@@ -14,6 +14,7 @@ from steadygrad.runs.history import Budget
 from steadygrad.training.arm import Arm, expected_steps
 from steadygrad.training.control import Callback, Control, Progress
 from steadygrad.training.experiment import Outcome, run_experiment
+from steadygrad.training.named import NAMED
 from steadygrad.training.recipe import Recipe
 
 DEFAULT_BUDGET = Budget(200_000, "steps")
@@ -50,13 +51,18 @@ def run_training(
     control = Control(callback, progress or Progress(), log_every, checkpoint_every, tensorboard)
 
     workers = None if workers is None else whole_number("workers", workers, least=0)
+    # The arms of a comparison share one environment, so one recipe's needs apply to all.
+    needed = {key: value for r in recipes for key, value in NAMED[r.name].env_args.items()}
+    if needed and not (isinstance(env, str) and "Pong" in env):
+        raise InputError(f"pong-reinforce is for Pong alone, such as ALE/Pong-v5, not {env}.")
+    env_args = needed | dict(env_args or {})
     environment = Environment.find(env, env_args, backend, workers, expected_steps(budget))
     arms = [Arm.of(environment, recipe, budget, init) for recipe in recipes]
     what = str(recipes[0]) if len(recipes) == 1 else "compare"
     name = folder_name(f"{Path(environment.source.name).name}-{what}")
     parts = [env, *(part for r in recipes for part in (r.estimator, r.network, r.optimizer))]
     described = all(isinstance(part, str | None) for part in parts)
-    return run_experiment(arms, seed_range, output_path(out), name, control, described)
+    return run_experiment(arms, seed_range, output_folder(out), name, control, described)
 
 
 def read_budget(steps: Any, episodes: Any) -> Budget:

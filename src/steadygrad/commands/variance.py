@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from steadygrad.commands.arguments import configurable, output_path, whole_number
+from steadygrad.commands.arguments import configurable, output_folder, whole_number
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,15 +47,13 @@ def variance(
         backend: How the environment runs. auto takes the fastest that is the same task.
         config: A TOML file with any of these arguments. Those given here win.
     """
-    seed, folder = whole_number("seed", seed, least=0), output_path(out)
+    seed, folder = whole_number("seed", seed, least=0), output_folder(out)
     counts = (
         _count("batches", batches, FEWEST_BATCHES, MOST_BATCHES),
         _count("fit_steps", fit_steps, 0),
         _count("split", split, 0, MOST_STATES),
     )
     episodes = _count("batch_episodes", batch_episodes, 1)
-    if folder and any(path.is_file() for path in (folder, *folder.parents)):
-        raise InputError(f"--out must be a folder, and a file is in the way of {folder}.")
 
     from steadygrad.analysis.meter.lineup import Lineup
     from steadygrad.analysis.meter.measure import HOST_STEPS, Amounts, measure
@@ -76,11 +74,8 @@ def variance(
     if run is None:
         environment = Environment.find(env, env_args, backend, expected_steps=2 * HOST_STEPS)
     else:
-        try:
-            environment = stored_environment(run, env, env_args, backend)
-        except InputError as error:  # here the environment is not an option
-            advice = f"as: variance ENV RECIPE... --init {run.path}"
-            raise InputError(str(error).replace("with --env.", advice)) from error
+        how = f"as: variance ENV RECIPE... --init {run.path}"
+        environment = stored_environment(run, env, env_args, backend, how_to_name=how)
 
     lineup = Lineup.of(environment, asked, run.path if run else None, episodes)
     title = f"Gradients on {environment.source.name} at {run.path if run else 'a fresh policy'}"

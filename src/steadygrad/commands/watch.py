@@ -52,7 +52,7 @@ def watch(
     from steadygrad.analysis.recording import record
     from steadygrad.commands.load import load
     from steadygrad.commands.stored_env import stored_environment
-    from steadygrad.envs.rendering import Camera, headless
+    from steadygrad.envs.rendering import headless, open_camera
     from steadygrad.runs.folder import find_run
 
     folder = find_run(run)
@@ -60,5 +60,5 @@ def watch(
     with headless():
         environment = stored_environment(folder, env, env_args)
         cap = cap or environment.task.time_limit or STEPS_WITHOUT_A_LIMIT
-        with closing(Camera(environment.source)) as camera:
+        with closing(open_camera(environment.source)) as camera:
             return record(policy, camera, path, episodes, greedy, seed, cap)

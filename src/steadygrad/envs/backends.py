@@ -56,6 +56,8 @@ def open_simulator(
             "The envpool backend takes only a Gymnasium id, with no arguments but "
             "max_episode_steps. Use the gymnasium backend."
         )
+    if source.protocol and backend == "gymnasium":
+        return VectorAdapter(source.make(copies=copies, threads=cores))
     automatic = workers is None
 
     # A probe is read, timed and thrown away, so the real copies are untouched by the choice.

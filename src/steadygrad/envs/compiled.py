@@ -93,7 +93,7 @@ class AsGymnasium(gym.Env):
         )
         self._age += 1
         observation, info = self._report(*seen)
-        truncated = self._age == self._task.time_limit
+        truncated = self._age == self._task.time_limit and not terminated
         return observation, np.asarray(reward).item(), bool(terminated), truncated, info
 
     def _key_bits(self) -> np.ndarray:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from steadygrad.compiling import scan_while
 from steadygrad.envs.compiled import CompiledEnv
 from steadygrad.envs.plan import Plan
-from steadygrad.loops import scan_while
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.observations import Observation

@@ -75,7 +75,8 @@ class Environment:
             task = Task(
                 simulator.observations, simulator.actions, simulator.masked, simulator.time_limit
             )
-            own_copies = simulator.copies if isinstance(probe, gym.vector.VectorEnv) else None
+            fixed = isinstance(probe, gym.vector.VectorEnv) and not source.protocol
+            own_copies = simulator.copies if fixed else None
         return cls(source, backend, task, None, code, own_copies, workers)
 
     def simulator(
@@ -95,7 +96,7 @@ class Environment:
 
 def _twin(source: EnvSource, env: Any) -> CompiledEnv | None:
     """The compiled form of a registered environment, if it honours every argument."""
-    if source.id is None:
+    if source.id is None or source.protocol:
         return None
     if isinstance(env.unwrapped, AsGymnasium):
         return None if "max_episode_steps" in source.args else env.unwrapped.compiled

@@ -115,14 +115,6 @@ def _jittered(x: Float[Array, " size"], variance: float, key: PRNGKeyArray) -> A
     return x + math.sqrt(variance) * jax.random.normal(key, x.shape, x.dtype) if variance else x
 
 
-class _NeverTruncated(AsGymnasium):
-    """The last step terminates, so `max_episode_steps` only says how long an episode can be."""
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, _, info = super().step(action)
-        return observation, reward, terminated, False, info
-
-
 PROBLEMS: dict[str, Any] = {kind.__name__: kind for kind in (Bandit, GaussianBandit, Chain, LQG)}
 
 
@@ -136,4 +128,4 @@ def make(name: str, render_mode: None = None, **args: float) -> AsGymnasium:
             raise InputError(f"steadygrad/{name}-v0 takes {' and '.join(known)}, not {key}.")
         if not isinstance(value, int | float) or not math.isfinite(value):
             raise InputError(f"{key} must be a finite number, not {value!r}.")
-    return _NeverTruncated(PROBLEMS[name](**args))
+    return AsGymnasium(PROBLEMS[name](**args))

@@ -6,13 +6,19 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from jaxtyping import UInt8
 
+from steadygrad.envs.buffers import Buffers
+from steadygrad.envs.contract import Contract
+from steadygrad.envs.in_process import InProcess
+from steadygrad.envs.simulator import Simulator
 from steadygrad.envs.source import EnvSource
+from steadygrad.envs.vector import VectorAdapter
 from steadygrad.errors import InputError, missing_extra
 from steadygrad.user_code import summarize
 
@@ -44,6 +50,26 @@ def headless() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
+def open_camera(source: EnvSource) -> "Camera | AtariCamera":
+    return AtariCamera(source) if source.protocol else Camera(source)
+
+
+class AtariCamera:
+    """One game, drawn in colour while the policy sees the frames that it was trained on."""
+
+    def __init__(self, source: EnvSource) -> None:
+        self._game = source.make(filmed=True)
+        self.simulator: Simulator = VectorAdapter(self._game)
+        self.fps, self.close = self._game.metadata["render_fps"], self.simulator.close
+
+    @property
+    def ending(self) -> UInt8[np.ndarray, "height width 3"]:
+        return self._game.endings[0]
+
+    def frame(self) -> UInt8[np.ndarray, "height width 3"]:
+        return self._game.render()[0]
+
+
 class Camera(gym.Wrapper):
     """A new environment that draws itself. It keeps each ending, which a reset would erase."""
 
@@ -64,6 +90,11 @@ class Camera(gym.Wrapper):
             trial = subprocess.run([sys.executable, "-Pc", _MUJOCO_TRIAL], capture_output=True)
             if trial.returncode:
                 raise _no_opengl()
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        contract = Contract.of(self)
+        return InProcess([self], contract, Buffers.allocate(contract, 1))
 
     def step(self, action: Any) -> Any:
         outcome = self.env.step(action)

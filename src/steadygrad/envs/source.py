@@ -10,6 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from steadygrad.envs import registry
+from steadygrad.envs.atari import Atari, protocol
 from steadygrad.errors import InputError, missing_extra
 from steadygrad.user_code import load_module, load_object, summarize
 
@@ -24,6 +25,7 @@ class EnvSource:
     id: str | None  # set only when the id alone is enough, with none of the user's code
     args: dict[str, Any]
     factory: Callable[..., Any]
+    protocol: dict[str, Any] | None = None  # an Atari game's; it makes any number of copies at once
 
     @classmethod
     def of(cls, env: Any, env_args: Mapping[str, Any] | None = None) -> Self:
@@ -38,6 +40,8 @@ class EnvSource:
         if not location:
             spec = registry.find_spec(name)
             env_id = spec.id if registry.is_stock(spec) else None
+            if str(spec.entry_point).startswith("ale_py."):
+                return cls(env, env_id, args, partial(Atari, spec), protocol(spec, args))
             return cls(env, env_id, args, partial(_make_registered, registry.portable(spec)))
 
         module = load_module(location)

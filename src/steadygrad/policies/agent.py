@@ -9,13 +9,14 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies import actions
 from steadygrad.policies.distributions import IMPOSSIBLE, Distribution
-from steadygrad.policies.networks import Network, NetworkFactory, UserNetwork
+from steadygrad.policies.networks import Karpathy, Network, NetworkFactory, UserNetwork
 from steadygrad.policies.normalizers import Moments, Normalizers
 from steadygrad.policies.observations import Inputs, Observation, encode, numbers
 from steadygrad.policies.task import Task
 from steadygrad.randomness import split
 from steadygrad.rollout import Action
 
+AnyNetwork = Network | Karpathy | UserNetwork
 Mask = Bool[Array, "rows options"] | None
 
 # A small last layer starts the policy nearly the same in every state.
@@ -25,7 +26,7 @@ ACTOR_HEAD_GAIN = 0.01
 class Actor(eqx.Module):
     """Its network gives the means, then the logits, then the value if the trunk is shared."""
 
-    network: Network | UserNetwork
+    network: AnyNetwork
     log_std: Float[Array, " dimensions"]
     task: Task = eqx.field(static=True)
 
@@ -52,7 +53,7 @@ class Agent(NamedTuple):
     """Everything that it takes to act and to predict returns."""
 
     actor: Actor
-    critic: Network | UserNetwork | None  # the actor's own network if the trunk is shared
+    critic: AnyNetwork | None  # the actor's own network if the trunk is shared
     normalizers: Normalizers
 
     def encode(self, observation: Observation) -> Inputs:
@@ -106,10 +107,12 @@ class Architecture:
 
     def _network(
         self, hidden: tuple[int, ...], outputs: int, key: PRNGKeyArray, norm: bool, gain: float
-    ) -> Network | UserNetwork:
+    ) -> AnyNetwork:
         example = encode(self.task.observations, None, self.task.blank_observation(1))  # type: ignore[arg-type]
         if callable(self.network):
             return UserNetwork(self.network, example, outputs, key)
+        if self.network == "karpathy":
+            return Karpathy(example, hidden[0], outputs, key)
         return Network(
             example,
             hidden,

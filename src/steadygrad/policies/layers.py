@@ -35,7 +35,7 @@ class Dense(eqx.Module):
         self.bias = jnp.zeros(outputs, jnp.float32)
 
     def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
-        return _product(x, self.weight) + self.bias[None]
+        return product(x, self.weight) + self.bias[None]
 
 
 class Convolution(eqx.Module):
@@ -80,5 +80,5 @@ def _product_backward(
     return _matmul(slope, weight.T), weight_slope
 
 
-_product = jax.custom_vjp(_matmul)
-_product.defvjp(lambda x, weight: (_matmul(x, weight), (x, weight)), _product_backward)
+product = jax.custom_vjp(_matmul)
+product.defvjp(lambda x, weight: (_matmul(x, weight), (x, weight)), _product_backward)

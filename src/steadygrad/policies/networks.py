@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from steadygrad.errors import InputError
-from steadygrad.policies.layers import ACTIVATIONS, Convolution, Dense
+from steadygrad.policies.layers import ACTIVATIONS, Convolution, Dense, initial_weights, product
 from steadygrad.policies.observations import Inputs
 from steadygrad.randomness import split
 
 # A user's network: (the shape of one input, the number of outputs, a key) to an Equinox module.
 NetworkFactory = Callable[[tuple[int, ...], int, PRNGKeyArray], Callable[[Array], Array]]
 
-NAMED_NETWORKS = ("mlp", "cnn")
+NAMED_NETWORKS = ("mlp", "cnn", "karpathy")
 
 # (channels, kernel side, stride). The first is the network of Mnih et al. (2015).
 LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -84,6 +84,27 @@ class Network(eqx.Module):
             x = layer(x)
             x = ACTIVATIONS[self.activation](jax.nn.standardize(x) if self.layer_norm else x)
         return self.head(x)
+
+
+class Karpathy(eqx.Module):
+    """Karpathy's (2016) network for Pong: ReLU units on a change of frame, with no biases.
+
+    It has one output. As a policy, that is the logit of the first action against the second.
+    """
+
+    hidden: Float[Array, "pixels units"]
+    head: Float[Array, "units 1"]
+    outputs: int = eqx.field(static=True)
+
+    def __init__(self, example: Inputs, units: int, outputs: int, key: PRNGKeyArray) -> None:
+        keys, self.outputs = split(key), outputs
+        self.hidden = initial_weights(keys[0], (math.prod(example.images[0].shape[1:]), units), 1)
+        self.head = initial_weights(keys[1], (units, 1), 1)
+
+    def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
+        change = (_flatten(inputs.images[0]).astype(jnp.float32) - 127) / 127
+        logit = product(jax.nn.relu(product(change, self.hidden)), self.head)
+        return jnp.pad(logit, ((0, 0), (0, self.outputs - 1)))
 
 
 class UserNetwork(eqx.Module):

@@ -14,8 +14,6 @@ Planned = Mapping[Path, dict[str, Any]]  # each run's settings, by its path with
 
 def check_destination(out: Path, planned: Planned) -> None:
     """Refuse a folder that holds other runs than these or further seeds of them, or is in use."""
-    if any(path.is_file() for path in (out, *out.parents)):
-        raise InputError(f"--out must be a folder, and a file is in the way of {out}.")
     arms = {path.parent: settings for path, settings in planned.items()}
     existing = {run.path.relative_to(out): run for run in find_runs(out)}
     for place, run in existing.items():
@@ -29,14 +27,12 @@ def check_destination(out: Path, planned: Planned) -> None:
                 f"{' (--init starts from a trained policy)' * ('budget' in difference)}."
             )
     for place in planned:
-        if place in existing:
-            if existing[place].status()["status"] == "finished" and code_changed(
-                existing[place], planned[place]
-            ):
+        if old := existing.get(place):
+            if old.status()["status"] == "finished" and code_changed(old, planned[place]):
                 raise InputError(
-                    f"{out / place} was trained before your code last changed. Choose another --out."
+                    f"{old.path} was trained before your code last changed. Choose another --out."
                 )
-            with existing[place].locked():
+            with old.locked():
                 pass
         elif any((out / place).glob("[!.]*")):
             raise InputError(f"{out / place} holds files that are not a run. Choose another --out.")

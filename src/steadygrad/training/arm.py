@@ -76,6 +76,7 @@ class Arm:
             # Only an id with plain arguments is enough to make the environment again.
             "env_id": source.id if args == source.args else None,
             "env_args": args,
+            "protocol": source.protocol,
             "backend": self.environment.backend,
             "budget": asdict(self.budget),
             "init": self.warm_start and self.warm_start.identity,

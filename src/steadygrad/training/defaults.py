@@ -69,7 +69,7 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
         } | target
     if task.dimensions:
         return {"lr": (1e-3, 0.0), "horizon": 128, "epochs": 10, "rows": 128} | target
-    discrete = {"lr": (1e-3, 0.0), "lam": 0.98, "entropy": 0.01}
+    discrete = {"lr": (1e-3, 0.0), "entropy": 0.01}
     return {"horizon": 64, "epochs": 8, "rows": 256} | discrete | target
 
 
@@ -84,6 +84,8 @@ def resolve(
     asked = load_plug_ins(NAMED[recipe.name].settings | recipe.given)
     whole = _whole_episodes(recipe.given, asked)
     values = COMMON | (PIXELS if task.has_images else {})
+    if asked["update"] != "plain" and not (task.dimensions or task.has_images):
+        values["lam"] = 0.98
     values |= for_update(asked["update"], task, whole)
     values |= {"envs": own_copies} if own_copies else {}
     values |= (inherited or {}) | asked

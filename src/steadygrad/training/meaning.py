@@ -62,6 +62,7 @@ def without_effect(r: Recipe, task: Task) -> dict[str, str]:
         (task.time_limit is not None, "episode_cap", "the environment has a time limit"),
         (own_network, "hidden critic_hidden layer_norm", "the network is your own"),
         (own_network and not psi, "activation", "the network is your own"),
+        (r.network == "karpathy", "layer_norm" + " activation" * (not psi), "the network is fixed"),
     ]
     ignored: dict[str, str] = {}
     for applies, keys, reason in rules:
@@ -101,6 +102,12 @@ def _contradictions(r: Recipe, task: Task, own_copies: int | None) -> Iterator[s
         yield "fit_first needs a critic of its own. Use shared_trunk=false."
     if r.network == "cnn" and not task.has_images:
         yield "network=cnn needs an image: a uint8 Box from 0 to 255."
+    if r.network == "karpathy":
+        shapes = [part.shape for part in task.observations.parts if part.kind == "image"]
+        if shapes != [(80, 80)] or task.choices != (2,) or task.dimensions:
+            yield "network=karpathy is for Pong, with frames=difference and two actions."
+        if len(r.hidden) != 1 or len(r.critic_hidden) != 1 or r.shared_trunk:
+            yield "network=karpathy has one hidden layer and one output."
     if r.control == "qprop" and task.choices:
         yield "Q-Prop needs ∇aQ, which discrete actions do not have. Use control=stein."
     if r.control == "stein" and r.psi != "mlp" and not task.dimensions:

@@ -1,11 +1,14 @@
 """The named recipes. A name is only a set of defaults."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 
 class Named(NamedTuple):
     summary: str
     settings: dict[str, Any]
+    env_args: Mapping[str, Any] = MappingProxyType({})
 
 
 _GAE = {"weight": "gae", "normalize": "standard"}
@@ -32,5 +35,21 @@ NAMED = {
     ),
     "stein-trpo": Named(
         "TRPO with a Stein control variate", {**_GAE, "update": "trpo", "control": "stein"}
+    ),
+    "pong-reinforce": Named(
+        "Karpathy's REINFORCE for Pong from pixels",
+        {
+            "weight": "to-go",
+            "normalize": "episode",
+            "reset_at_reward": True,
+            "normalize_rewards": False,
+            "batch_episodes": 10,
+            "update": "plain",
+            "optimizer": "rmsprop",
+            "lr": 1e-4,
+            "network": "karpathy",
+            "hidden": (200,),
+        },
+        {"frames": "difference", "actions": [2, 3]},
     ),
 }

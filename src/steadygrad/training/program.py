@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, Bool, Int
 
-from steadygrad.loops import scan_while
+from steadygrad.compiling import jit_for_one_core, scan_while
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.rollout import Rollout
@@ -58,12 +58,7 @@ class Program:
         return program
 
     def _compiled(self, function: Callable[..., Any]) -> Any:
-        # XLA would share out each small loop among the cores, which are busy with other lanes or
-        # seeds. That costs a third more work, and only pays for images.
-        serial: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-        serial["xla_backend_optimization_level"] = 1  # compiles a fifth sooner, and runs as fast
-        small_on_cpu = jax.default_backend() == "cpu" and not self.learner.task.has_images
-        return jax.jit(function, compiler_options=serial if small_on_cpu else {})
+        return jax.jit(function) if self.learner.task.has_images else jit_for_one_core(function)
 
     def _agent(self, state: State) -> Flat[Agent]:
         return Flat.of(self.learner.agent(state))

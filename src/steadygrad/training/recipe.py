@@ -135,7 +135,7 @@ class Recipe(BaseModel):
     """Divide rewards by the running size of the discounted return. Logs stay raw."""
 
     network: Any = None
-    """mlp, cnn, or your own: file.py:name, module:name or a function."""
+    """mlp, cnn, karpathy, or your own: file.py:name, module:name or a function."""
     hidden: Layers = None
     """The widths of the actor's hidden layers. none makes it linear."""
     critic_hidden: Layers = None

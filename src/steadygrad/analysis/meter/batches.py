@@ -7,8 +7,9 @@ from typing import Any
 
 import jax
 
-from steadygrad.analysis.meter.bench import Keys, compiled
+from steadygrad.analysis.meter.bench import Keys
 from steadygrad.analysis.meter.lineup import Lineup
+from steadygrad.compiling import jit_for_one_core
 from steadygrad.envs.compiled_sampler import CompiledSampler
 from steadygrad.envs.host_sampler import HostSampler
 from steadygrad.policies.agent import Agent
@@ -37,7 +38,7 @@ class Batches(ExitStack):
         # A run's policy has learned from the streams of its seed, so these must be others.
         self.seed = int(generator(seed, Stream.EVALUATION, MOST_BATCHES).integers(2**62))
         self.keys: Any = key_table(self.seed)
-        self._collect = compiled(self._compiled_batch)
+        self._collect = jit_for_one_core(self._compiled_batch)
         self.host: HostSampler | None = None
         if not self.environment.compiled:
             own = self.environment.own_copies

@@ -1,6 +1,5 @@
 """The meter's compiled functions. They call the code that training calls."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from steadygrad.analysis.meter.frozen import Frozen
 from steadygrad.analysis.meter.lineup import Lineup
+from steadygrad.compiling import jit_for_one_core
 from steadygrad.estimators.base import Terms
 from steadygrad.estimators.monte_carlo import MonteCarlo
 from steadygrad.policies.trainable import Descent, Optimizer, Scalar, Trainable, Vector
@@ -28,13 +28,6 @@ MAX_GRAD_NORM = 1.0
 NO_STEP = -1
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    # The rows already keep the cores busy, so XLA should not share out their small loops.
-    return jax.jit(
-        function, compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    )
-
-
 class Gradients(NamedTuple):
     """In raw reward units."""
 
@@ -47,8 +40,11 @@ class Bench:
 
     def __init__(self, lineup: Lineup, minibatches: int) -> None:
         self.lineup, self.minibatches = lineup, minibatches
-        self.observe = compiled(partial(Frozen.including, lineup=lineup))
-        self.view, self.fit_critic = compiled(self._view), compiled(self._fit_critic)
+        self.observe = jit_for_one_core(partial(Frozen.including, lineup=lineup))
+        self.view, self.fit_critic = (
+            jit_for_one_core(self._view),
+            jit_for_one_core(self._fit_critic),
+        )
 
     def _view(self, frozen: Frozen, raw: Rollout, reset_at_reward: bool) -> Rollout:
         rollout = frozen.scaled(raw, self.lineup.shared.gamma, reset_at_reward)
@@ -74,7 +70,10 @@ class Probe:
         self.recipe, self.minibatches, self.keys, self.splits = recipe, minibatches, keys, splits
         self.estimator, self.rate = assembly.estimator(recipe), rate
         self.state: Any = None
-        self._refit, self._gradients = compiled(self._refitted), compiled(self._differentiate)
+        self._refit, self._gradients = (
+            jit_for_one_core(self._refitted),
+            jit_for_one_core(self._differentiate),
+        )
 
     @property
     def learns(self) -> bool:
@@ -86,7 +85,7 @@ class Probe:
         def init(example: Rollout, keys: Keys) -> Any:
             return self.estimator.init(example, split(key_for(keys, Stream.WEIGHTS))[1])
 
-        self.state = compiled(init)(view, self.keys)
+        self.state = jit_for_one_core(init)(view, self.keys)
         self.gradients(frozen, view, 0)
         if self.learns:
             self._refit(self.state, frozen, view, 0.0, self.keys, 0)

@@ -15,7 +15,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from steadygrad.analysis.meter.batches import Batches, Use
-from steadygrad.analysis.meter.bench import Keys, compiled
+from steadygrad.analysis.meter.bench import Keys
+from steadygrad.compiling import jit_for_one_core
 from steadygrad.envs import registry
 from steadygrad.envs.compiled import CompiledEnv, Transition
 from steadygrad.envs.compiled_sampler import CompiledSampler, Position
@@ -70,7 +71,7 @@ class Fork(NamedTuple):
 class Branches:
     def __init__(self, batches: Batches) -> None:
         self.batches, self.task = batches, batches.environment.task
-        self._compiled_replay = compiled(self._replay_compiled)
+        self._compiled_replay = jit_for_one_core(self._replay_compiled)
 
     def forks(self, example: Rollout) -> Iterator[Fork]:
         time = np.arange(len(example.reward))[:, None]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from steadygrad.analysis.meter.batches import Batches, Use
-from steadygrad.analysis.meter.bench import Bench, Probe, compiled
+from steadygrad.analysis.meter.bench import Bench, Probe
 from steadygrad.analysis.meter.branches import Branches, Fork, can_restore
 from steadygrad.analysis.meter.fitting import MINIBATCH_ROWS, PSI_ROWS, VALUE_ROWS, Course, steps_in
 from steadygrad.analysis.meter.frozen import Frozen
@@ -19,6 +19,7 @@ from steadygrad.analysis.meter.lineup import Lineup
 from steadygrad.analysis.meter.reading import Reading, Spent
 from steadygrad.analysis.meter.split import Split, SplitTally
 from steadygrad.analysis.meter.tally import Tally
+from steadygrad.compiling import jit_for_one_core
 from steadygrad.envs.exact_gradients import exact_gradient, obstacle
 from steadygrad.errors import InputError, RunError
 from steadygrad.policies.flat import Flat
@@ -64,7 +65,9 @@ def measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading:
     def freeze(stored: Any, keys: Any) -> Frozen:
         return Frozen.fresh(lineup, stored, key_for(keys, Stream.WEIGHTS))
 
-    frozen = compiled(freeze)(lineup.stored and Flat.of(lineup.stored.agent), key_table(seed))
+    frozen = jit_for_one_core(freeze)(
+        lineup.stored and Flat.of(lineup.stored.agent), key_table(seed)
+    )
     steps = COMPILED_STEPS if lineup.environment.compiled else HOST_STEPS
     with Batches(lineup, frozen.policy, seed, 2 * steps) as batches:
         pool = ThreadPoolExecutor(machine.cores())
@@ -189,7 +192,7 @@ def _target(lineup: Lineup, frozen: Frozen) -> Target:
     if reason := obstacle(env, frozen.policy.tree):
         return Target(None, reason)
     assert env is not None
-    gradient, holds = compiled(
+    gradient, holds = jit_for_one_core(
         lambda policy: exact_gradient(env, policy.tree, shared.gamma, shared.discount_gradient)
     )(frozen.policy)
     if not holds:

@@ -1,4 +1,4 @@
-"""A scan that can stop early, which JAX does not have."""
+"""What we need of JAX's compiler beyond its defaults."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -36,3 +36,15 @@ def scan_while(
     return jax.lax.while_loop(
         lambda loop: (loop[2] < length) & going(loop[0]), step, (carry, empty, jnp.int32(0))
     )
+
+
+def jit_for_one_core(function: Callable[..., Any]) -> Any:
+    """`jax.jit` for small networks, when other lanes or seeds have the other cores."""
+    if jax.default_backend() != "cpu":
+        return jax.jit(function)
+    options: dict[str, Any] = {
+        # Sharing out each small loop among busy cores adds a third to the work.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_backend_optimization_level": 1,  # compiles a fifth sooner, and runs as fast
+    }
+    return jax.jit(function, compiler_options=options)
