@@ -1,14 +1,21 @@
-"""The time that `act` takes, and peak memory as a run grows: python benchmarks/footprint.py"""
+"""Peak memory, the time of `act`, and the cost of the snr metric: python benchmarks/footprint.py"""
 
 import os
 import subprocess
 import sys
 import tempfile
 import timeit
+from dataclasses import replace
 
+import jax
 import numpy as np
 
 import steadygrad as sg
+from steadygrad.compiling import jit_for_one_core
+from steadygrad.envs.environment import Environment
+from steadygrad.runs.history import Budget
+from steadygrad.training.arm import Arm
+from steadygrad.training.recipe import Recipe
 
 
 def peak_megabytes(*arguments):
@@ -28,7 +35,36 @@ def act_microseconds(env, size, greedy):
     return 1000 * np.median(times)
 
 
+def share_spent_on_snr(recipe):
+    """The time of one measurement over that of the updates that go with it, on one core."""
+    environment, budget = Environment.find("CartPole-v1"), Budget(10**9, "steps")
+    arm = Arm.of(environment, Recipe.of(recipe), budget)
+    program, state = arm.program, arm.fresh_state(0)
+    for _ in range(10):
+        state = program.chunk(state)[0]
+    lesson, learner = program.begin(state, None)[1], program.learner
+
+    def seconds(call):
+        return min(timeit.repeat(lambda: jax.block_until_ready(call()), number=1, repeat=15))
+
+    @jit_for_one_core
+    def measure(state, lesson):
+        # Each result feeds the next call, so that XLA cannot lift the work out of the loop.
+        def again(_, state):
+            ratio = learner.measure_noise(state, lesson).signal.mean
+            return state._replace(
+                actor=replace(state.actor, weights=state.actor.weights + 0 * ratio)
+            )
+
+        return jax.lax.fori_loop(0, 50, again, state).actor.weights
+
+    update = seconds(lambda: program.chunk(state)) / program.chunk_updates
+    return seconds(lambda: measure(state, lesson)) / 50 / (update * learner.measurement_period)
+
+
 if __name__ == "__main__":
+    for recipe in ("reinforce", "actor-critic", "a2c", "ppo", "trpo"):
+        print(f"snr under {recipe}: {share_spent_on_snr(recipe):.1%} of the time")
     for backend, steps in (("compiled", 400_000), ("gymnasium", 70_000)):
         run = "train", "CartPole-v1", "--backend", backend, "--steps"
         # The first fills the compilation cache, which would otherwise set its peak.

@@ -45,6 +45,11 @@ class Samples:
             place, count = jnp.arange(size), size  # type: ignore[assignment]
         return cls(flat, place % time * copies + place // time, 0, count, size)
 
+    @property
+    def size(self) -> Float[Array, ""]:
+        """The count as something to divide by."""
+        return jnp.maximum(self.count, 1).astype(jnp.float32)
+
     def shuffled(self, key: PRNGKeyArray) -> Self:
         order = shuffle(key, jnp.arange(self.capacity), self.count)
         return replace(self, index=_take(self.index, self.start + order), start=0)
@@ -80,9 +85,8 @@ class Samples:
 
     def mean(self, per_row: Callable[[Any], Total]) -> Total:
         """The mean of each [rows] array that `per_row` returns."""
-        scale = 1 / jnp.maximum(self.count, 1)
         return self.accumulate(
-            lambda rows, keep: jax.tree.map(lambda x: (x * keep).sum() * scale, per_row(rows))
+            lambda rows, keep: jax.tree.map(lambda x: (x * keep).sum() / self.size, per_row(rows))
         )
 
     def _block(self, number: Size) -> tuple[Any, Float[Array, " block"]]:

@@ -57,6 +57,31 @@ def test_a_host_run_restarts_its_episodes_and_says_so():
     assert episodes["episode"].tolist() == list(range(1, run.episodes + 1))
 
 
+def test_ctrl_c_does_not_wait_for_a_host_batch():
+    steps = []
+
+    class Interrupted(envs.Endless):
+        def step(self, action):
+            steps.append(action)
+            if len(steps) == 70:
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(1)
+            return super().step(action)
+
+    with pytest.raises(KeyboardInterrupt):
+        sg.train(Interrupted, QUICK, workers=0, out="out")
+    assert len(steps) == 72 and RunFolder(Path("out/seed-0")).status()["steps"] == 64
+
+
+def test_a_step_that_hangs_in_a_worker_times_out():
+    class Hangs(envs.Endless):
+        def step(self, action):
+            time.sleep(60)
+
+    with pytest.raises(sg.RunError, match="2 s"):
+        sg.train(Hangs, QUICK, workers=1, step_timeout=2)
+
+
 def test_an_error_in_the_callback_saves_first(unbroken):
     with pytest.raises(ZeroDivisionError):
         train("out", callback=lambda update: 1 / 0)
@@ -153,7 +178,7 @@ def test_one_failed_seed_does_not_take_the_others():
 
 def test_a_diverged_arm_is_shown_and_counted():
     recipes = "a2c:hidden=8,optimizer=sgd", "a2c:hidden=8,optimizer=sgd,lr=1e30"
-    result = sg.compare("Pendulum-v1", *recipes, steps=4000, seeds=2)
+    result = sg.compare("Pendulum-v1", recipes=recipes, steps=4000, seeds=2)
     assert [row.n for row in result.rows] == [2, 2] and result.failed
     assert [run.status for run in result.runs] == ["finished", "diverged"] * 2
     assert "diverged" in str(sg.report(result.files[0].parent))

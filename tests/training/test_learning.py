@@ -1,5 +1,8 @@
 """Training reaches the known answer. Each threshold is far from what an untrained policy scores."""
 
+import os
+import subprocess
+import sys
 from functools import partial
 
 import equinox as eqx
@@ -125,3 +128,13 @@ def test_the_users_own_network_and_optimiser():
         sg.load(run)
     loaded = sg.load(run, network=f"{TESTS}/training/test_learning.py:mlp")
     assert loaded.act([1, 5.1], greedy=True) == 1
+
+
+def test_training_works_after_the_user_has_turned_on_64_bits():
+    script = (
+        "import steadygrad as sg;"
+        "print(sg.train('Pendulum-v1', 'qprop:batch_episodes=2,hidden=4', episodes=4).episodes)"
+    )
+    environment = os.environ | {"JAX_ENABLE_X64": "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.stdout == b"4\n", done.stderr

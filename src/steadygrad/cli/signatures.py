@@ -16,7 +16,8 @@ PYTHON_ONLY = "callback", "progress"
 PLACEHOLDERS = {
     **dict.fromkeys(("steps", "episodes", "max_steps", "seeds", "workers", "log_every"), "N"),
     **{"seed": "S", "out": "PATH", "init": "RUN", "config": "FILE.toml", "env": "ENV"},
-    **{"checkpoint_every": "SECONDS", "seconds": "SECONDS", "network": "FILE.py:NAME"},
+    **{"network": "FILE.py:NAME"},
+    **dict.fromkeys(("checkpoint_every", "step_timeout", "seconds"), "SECONDS"),
 }
 
 ENV_ARGS = Parameter(

@@ -14,6 +14,7 @@ Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
 LARGEST_COUNT = 10**15
+LONGEST_DURATION = 10**6  # the system's own waits overflow at about twice this
 LARGEST_CONFIG = 2**20
 BUDGET = {"steps", "episodes"}
 _SUFFIXES = {"k": "e3", "m": "e6"}
@@ -31,6 +32,13 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(number)
 
 
+def duration(name: str, value: Any, may_be_zero: bool = False) -> float:
+    if not isinstance(value, int | float) or not (value > 0 or (may_be_zero and value == 0)):
+        least = "of 0 or more" if may_be_zero else "above 0"
+        raise InputError(f"{name} must be a number {least}, in seconds, not {value}.")
+    return min(value, LONGEST_DURATION)
+
+
 def output_folder(out: str | Path | None) -> Path | None:
     if out is None:
         return None
@@ -43,10 +51,13 @@ def output_folder(out: str | Path | None) -> Path | None:
 def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
     """Take the arguments that the caller left out from the TOML file that `config` names."""
     signature = inspect.signature(command)
+    variadic = [name for name, p in signature.parameters.items() if p.kind is p.VAR_POSITIONAL]
 
     @functools.wraps(command)
     def configured(*args: Any, **kwargs: Any) -> Returned:
+        listed = {name: (kwargs.pop(name),) for name in variadic if name in kwargs}
         bound = signature.bind_partial(*args, **kwargs)
+        bound.arguments |= listed
         given = {name: value for name, value in bound.arguments.items() if value is not None}
         stored = _read_config(Path(given["config"]), signature) if "config" in given else {}
         if "seeds" in signature.parameters and given.keys() & BUDGET:  # one unit replaces the other

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from steadygrad.commands.arguments import configurable, whole_number
+from steadygrad.commands.arguments import configurable, duration, whole_number
 from steadygrad.commands.eval import STEPS_WITHOUT_A_LIMIT
-from steadygrad.errors import InputError, RunError
+from steadygrad.errors import RunError
 
 if TYPE_CHECKING:
     from steadygrad.analysis.env_check import Check
@@ -43,8 +43,7 @@ def check(
     episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, least=0)
     cap = None if max_steps is None else whole_number("max_steps", max_steps)
     workers = None if workers is None else whole_number("workers", workers, least=0)
-    if not isinstance(seconds, int | float) or not seconds > 0:
-        raise InputError(f"seconds must be a number above 0, not {seconds}.")
+    seconds = duration("seconds", seconds)
 
     from steadygrad.analysis.env_check import Check, examine
     from steadygrad.commands.training import read_budget

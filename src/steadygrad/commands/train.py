@@ -26,6 +26,7 @@ def train(
     env_args: Mapping[str, Any] | None = None,
     backend: Literal["auto", "compiled", "envpool", "gymnasium"] = "auto",
     workers: int | None = None,
+    step_timeout: float = 300,
     init: str | Path | None = None,
     log_every: int = 1,
     checkpoint_every: float = 30,
@@ -49,6 +50,7 @@ def train(
         env_args: Arguments for the environment.
         backend: How the environment runs. auto takes the fastest that is the same task.
         workers: Processes for a host environment's copies. By default a timing decides.
+        step_timeout: Seconds after which a step in a worker process counts as hung.
         init: A trained run to start from.
         log_every: Updates for each row of metrics.csv.
         checkpoint_every: Seconds between checkpoints.

@@ -1,11 +1,11 @@
 """What `train` and `compare` have in common: from their arguments to trained runs."""
 
-import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from steadygrad.commands.arguments import output_folder, whole_number
+from steadygrad.commands.arguments import duration, output_folder, whole_number
 from steadygrad.envs.environment import Backend, Environment
 from steadygrad.errors import InputError, RunError
 from steadygrad.runs.board import require_tensorboard
@@ -32,6 +32,7 @@ def run_training(
     env_args: Mapping[str, Any] | None,
     backend: Backend,
     workers: Any,
+    step_timeout: Any,
     init: str | Path | None,
     log_every: Any,
     checkpoint_every: Any,
@@ -41,8 +42,7 @@ def run_training(
 ) -> Outcome:
     budget, first = read_budget(steps, episodes), whole_number("seed", seed, least=0)
     seed_range = range(first, first + whole_number("seeds", seeds))
-    if not isinstance(checkpoint_every, int | float) or not 0 <= checkpoint_every <= math.inf:
-        raise InputError(f"checkpoint_every must be a number of seconds, not {checkpoint_every}.")
+    checkpoint_every = duration("checkpoint_every", checkpoint_every, may_be_zero=True)
     if callback is not None and not callable(callback):
         raise InputError("callback must be a function of one update's metrics.")
     if tensorboard:
@@ -57,6 +57,7 @@ def run_training(
         raise InputError(f"pong-reinforce is for Pong alone, such as ALE/Pong-v5, not {env}.")
     env_args = needed | dict(env_args or {})
     environment = Environment.find(env, env_args, backend, workers, expected_steps(budget))
+    environment = replace(environment, timeout=duration("step_timeout", step_timeout))
     arms = [Arm.of(environment, recipe, budget, init) for recipe in recipes]
     what = str(recipes[0]) if len(recipes) == 1 else "compare"
     name = folder_name(f"{Path(environment.source.name).name}-{what}")

@@ -13,7 +13,12 @@ from steadygrad.envs.pong_frames import REDUCTIONS
 from steadygrad.errors import InputError
 
 FRAMES_A_SECOND = 60
-_WHOLE_SCREEN = {"img_height": 210, "img_width": 160, "stack_num": 1, "maxpool": False}
+_WHOLE_SCREEN: dict[str, Any] = {
+    "img_height": 210,
+    "img_width": 160,
+    "stack_num": 1,
+    "maxpool": False,
+}
 
 
 def protocol(spec: EnvSpec, args: dict[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Environment:
     code: tuple[Any, ...] = ()  # the user's own definitions that it comes from
     own_copies: int | None = None  # a vector environment decides how many there are
     workers: int | None = None  # None leaves it to a timing
+    timeout: float = 300
 
     @classmethod
     def find(
@@ -87,6 +88,7 @@ class Environment:
             self.source,
             copies,
             workers=self.workers,
+            timeout=self.timeout,
             cores=cores,
             expected_steps=expected_steps,
             backend="gymnasium" if self.backend == "compiled" else self.backend,

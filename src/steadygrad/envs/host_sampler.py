@@ -1,6 +1,7 @@
 """Rollouts from a simulator that runs outside JAX."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,6 +22,10 @@ from steadygrad.rollout import Rollout
 
 # Every new length compiles the learner again, so long episodes are padded to powers of two.
 LONGEST_FIXED_LENGTH = 1024
+
+
+class AbandonedError(Exception):
+    """A batch was given up because the run is stopping."""
 
 
 class Collected(NamedTuple):
@@ -47,6 +52,7 @@ class HostSampler:
     ) -> None:
         self._start, self.copies, self._has_filler = start, copies, has_filler
         self.task, self.plan, self.seed = task, plan, seed
+        self.stopping = threading.Event()
         self._now: Step | None = None
         self._age = np.zeros(copies, np.int32)
         limits_met = (
@@ -97,6 +103,8 @@ class HostSampler:
         now, rows, cuts = self._now, [], {}
         whole, horizon = self.plan.whole_episodes, self.plan.horizon
         for t in range(horizon):
+            if self.stopping.is_set():
+                raise AbandonedError
             observation = tuple(part.copy() for part in now.observation)
             noise = draw_noise(self.task, rng, len(playing))
             decision = _decide(agent, observation, now.mask, noise)

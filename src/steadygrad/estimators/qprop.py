@@ -78,7 +78,7 @@ class QProp(ControlVariate):
                 return td_errors(row.reward, now, later, row.terminated, rollout.gamma) ** 2, None
 
             minibatch = replay.sample(key)
-            q = q.descend(q.gradient(loss, minibatch)[0] / minibatch.count, self.descent.optimizer)
+            q = q.descend(q.gradient(loss, minibatch)[0] / minibatch.size, self.descent.optimizer)
             return (q, target + TARGET_RATE * (q.weights - target)), None
 
         keys = split(key, self.descent.epochs * self.descent.minibatches)

@@ -120,6 +120,6 @@ class Descent:
 
         def step(model: Trainable[Module], minibatch: Samples) -> Trainable[Module]:
             gradient, _ = model.gradient(lambda module, rows: (loss(module, rows), None), minibatch)
-            return model.descend(gradient / jnp.maximum(minibatch.count, 1), self.optimizer)
+            return model.descend(gradient / minibatch.size, self.optimizer)
 
         return self.run(step, model, samples, key)

@@ -39,7 +39,7 @@ def check_destination(out: Path, planned: Planned) -> None:
 
 
 def unfinished_destination(name: str, planned: Planned) -> Path | None:
-    """The default folder in which this same command was interrupted, if there is one."""
+    """The default folder in which this same command was interrupted or failed, if there is one."""
     for out in itertools.takewhile(Path.exists, numbered_folders(name)):
         runs = [RunFolder(out / place) for place in planned]
         try:
@@ -47,7 +47,7 @@ def unfinished_destination(name: str, planned: Planned) -> Path | None:
                 run.settings_file.exists() and not code_changed(run, settings)
                 for run, settings in zip(runs, planned.values(), strict=True)
             )
-            if same and any(run.status()["status"] == "unfinished" for run in runs):
+            if same and any(run.status()["status"] in ("unfinished", "failed") for run in runs):
                 check_destination(out, planned)
                 return out
         except InputError:

@@ -1,5 +1,6 @@
 """Two ways to run a program's updates: inside one XLA call, or with its lanes on several cores."""
 
+import threading
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -34,8 +35,11 @@ class Engine(ABC):
     def advance(self, state: State) -> Advance:
         """Run a chunk of updates."""
 
+    def heed(self, stopping: threading.Event) -> None:  # noqa: B027
+        """If a chunk can be slow, have `advance` raise AbandonedError once the event is set."""
+
     def close(self) -> None:  # noqa: B027
-        pass
+        """Release any threads and environments."""
 
 
 class Fused(Engine):
@@ -82,6 +86,10 @@ class Laned(Engine):
             if finished:
                 break
         return Advance(state, jax.tree.map(_stack, *journals))
+
+    def heed(self, stopping: threading.Event) -> None:
+        if self.sampler:
+            self.sampler.stopping = stopping
 
     def close(self) -> None:
         for thread in self._threads:

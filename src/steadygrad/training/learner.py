@@ -155,15 +155,12 @@ class Learner:
 
     def refit_critic(self, state: State, lesson: Lesson) -> tuple[Changes, Metrics]:
         """This lane is the shorter, so it also measures the gradient's noise."""
-        now, _ = self._at(state, lesson, lane=1)
         measured = jax.lax.cond(
-            lesson.clock.updates % self._measurement_period == 0,
-            lambda: state.signal_to_noise.including(
-                state.actor, self._objective(now, state, lesson), lesson.rollout
-            ),
+            lesson.clock.updates % self.measurement_period == 0,
+            lambda: self.measure_noise(state, lesson),
             lambda: state.signal_to_noise,
         )
-        changes = {} if now.fit_first else self._fitted_critic(state, lesson)
+        changes = {} if self.recipe.fit_first else self._fitted_critic(state, lesson)
         return changes | {"signal_to_noise": measured}, {"snr": measured.ratio}
 
     def refit_estimator(self, state: State, lesson: Lesson) -> tuple[Changes, Metrics]:
@@ -172,6 +169,11 @@ class Learner:
             state.estimator, lesson.rollout, lesson.terms, state.actor.module, key
         )
         return {"estimator": refitted}, {}
+
+    def measure_noise(self, state: State, lesson: Lesson) -> SignalToNoise:
+        now = settings_at(self.recipe, state.constants, lesson.clock)
+        objective = self._objective(now, state, lesson)
+        return state.signal_to_noise.including(state.actor, objective, lesson.rollout)
 
     def _fitted_critic(self, state: State, lesson: Lesson) -> Changes:
         if state.critic is None or lesson.terms.value_target is None:
@@ -201,7 +203,7 @@ class Learner:
         return CompiledSampler(self.env, self.task, self.plan)
 
     @property
-    def _measurement_period(self) -> int:
+    def measurement_period(self) -> int:
         r = self.recipe
         actor_passes = {"plain": 1, "trpo": 2 * r.cg_steps}.get(r.update, r.epochs)
         critic_passes = r.critic_epochs if self.architecture.critic == "separate" else 0

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Int64
 
+from steadygrad.envs.host_sampler import AbandonedError
 from steadygrad.errors import RunError
 from steadygrad.runs.board import Board
 from steadygrad.runs.checkpoint import load_checkpoint, save_checkpoint
@@ -55,6 +56,7 @@ class Loop:
     def run(self) -> None:
         """Train until finished or stopped. A failure is recorded in the folder, then raised."""
         self._announce_resumption()
+        self.engine.heed(self.control.stopping)
         with ExitStack() as stack:
             files = self.folder.episodes_file, self.folder.metrics_file
             self.logs = [
@@ -67,6 +69,8 @@ class Loop:
                 self.board = stack.enter_context(closing(board))
             try:
                 self._save(self._train())
+            except AbandonedError:
+                self._save("unfinished")
             except Exception as error:
                 self.notes.append(str(error))
                 with suppress(RunError):  # the first error is the one to report

@@ -98,7 +98,7 @@ class Objective:
             return loss, jax.lax.stop_gradient(row.step.policy.kl(policy))
 
         gradient, kl = actor.gradient(loss, minibatch)
-        return gradient * (minibatches / self.divisor), kl / jnp.maximum(minibatch.count, 1)
+        return gradient * (minibatches / self.divisor), kl / minibatch.size
 
     def mean_kl(self, actor: Actor) -> Scalar:
         """KL(old ‖ new) over the whole batch."""

@@ -32,7 +32,7 @@ def fisher_product(actor: Trainable[Actor], samples: Samples, vector: Vector) ->
         kl_slope = jax.grad(lambda other: (policy.kl(other.normalized()) * keep).sum())
         return pull_back(jax.jvp(kl_slope, (policy,), (moved,))[1])[0]
 
-    return samples.accumulate(of_block) / jnp.maximum(samples.count, 1)
+    return samples.accumulate(of_block) / samples.size
 
 
 @dataclass
