@@ -25,7 +25,7 @@ def shape(envs, horizon, minibatches, epochs):
 
 def ppo(sizes, entropy):
     listed = ",".join(f"{key}={value}" for key, value in sizes.items())
-    return f"ppo:{listed},lr=3e-4,entropy={entropy},layer_norm=false,{PLAIN}"
+    return f"ppo:{listed},lr=3e-4,entropy={entropy},{PLAIN}"
 
 
 def beside_rejax(env, steps, sizes, seeds=1):
@@ -54,9 +54,9 @@ WORKLOADS = {
     "wide": beside_rejax("CartPole-v1", 10**6, shape(64, 128, 8, 4)),
     "16-seeds": beside_rejax("CartPole-v1", 10**5, shape(4, 128, 4, 4), seeds=16),
     "trpo": {
-        "steadygrad": partial(ours, "Pendulum-v1", f"trpo:layer_norm=false,{PLAIN}", 400_000),
+        "steadygrad": partial(ours, "Pendulum-v1", "trpo", 400_000),
         "sb3_contrib": sb3(
-            "sb3_contrib", "TRPO", "DummyVecEnv", "Pendulum-v1", 40_000, shape(16, 128, 16, 10)
+            "sb3_contrib", "TRPO", "DummyVecEnv", "Pendulum-v1", 40_000, shape(16, 256, 32, 10)
         ),
     },
     "stein": {

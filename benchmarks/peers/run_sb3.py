@@ -21,7 +21,7 @@ def main(library, algorithm, vector, env, steps, envs, horizon, minibatches, epo
     copies = getattr(vec_env, vector)([lambda: make(env)] * envs)
     passes = {"n_epochs": epochs, "learning_rate": 3e-4}
     if algorithm == "TRPO":
-        passes = {"n_critic_updates": epochs, "cg_max_steps": 10, "target_kl": 0.02}
+        passes = {"n_critic_updates": epochs, "cg_max_steps": 10, "target_kl": 0.015}
     model = getattr(importlib.import_module(library), algorithm)(
         "MlpPolicy", copies, n_steps=horizon, batch_size=envs * horizon // minibatches, **passes
     )

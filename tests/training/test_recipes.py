@@ -82,6 +82,7 @@ def test_defaults_that_follow_other_settings():
         ("ppo:gamma=1.5", "gamma=1.5 is not valid"),
         ("ppo:gamma=nan", "gamma=nan is not valid"),
         ("ppo:hidden=64x0", "hidden=64x0 is not valid"),
+        ("trpo:target_kl=0", "target_kl=0 is not valid"),
         ("ppo:epochs=0", "epochs=0 is not valid"),
         ("ppo:optimizer=lion", "optimizer=lion is not valid"),
         ("ppo:network=resnet", "network=resnet is not valid"),

@@ -56,8 +56,10 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
             return {"lr": 2e-4, "critic_lr": 2e-3, "critic_epochs": 4, "max_grad_norm": None}
         return {"lr": (1e-3, 0.0), "critic_lr": 2e-3, "critic_epochs": 1, "horizon": 8}
     if update == "trpo":
-        critic = {"critic_lr": 1e-3, "critic_epochs": 10, "rows": 128}
-        return {"target_kl": 0.02, "horizon": 128, **critic}
+        # TRPO takes a full step however noisy the gradient, so its steps must shrink, and a batch
+        # must be long enough to see every phase of an episode.
+        critic = {"critic_lr": (1e-3, 0.0), "critic_epochs": 10, "rows": 128}
+        return {"target_kl": (0.015, 0.0), "horizon": 256, **critic}
     target = {"target_kl": 0.01 if update == "kl" else None}
     if task.has_images:
         return {
@@ -68,7 +70,11 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
             "entropy": 0.01,
         } | target
     if task.dimensions:
-        return {"lr": (1e-3, 0.0), "horizon": 128, "epochs": 10, "rows": 128} | target
+        # Adam moves every weight by about lr, so a step changes the policy more with more inputs.
+        inputs = sum(part.size for part in task.observations.parts)
+        lr = max(1e-4, round(1e-3 * min(1, 32 / inputs), 5))
+        rates = {"lr": (lr, 0.0), "critic_lr": (1e-3, 0.0)}
+        return rates | {"horizon": 128, "epochs": 10, "rows": 128} | target
     discrete = {"lr": (1e-3, 0.0), "entropy": 0.01}
     return {"horizon": 64, "epochs": 8, "rows": 256} | discrete | target
 
@@ -87,6 +93,8 @@ def resolve(
     if asked["update"] != "plain" and not (task.dimensions or task.has_images):
         values["lam"] = 0.98
     values |= for_update(asked["update"], task, whole)
+    if "lr" in asked and asked["update"] in ("clip", "kl"):
+        values.pop("critic_lr", None)
     values |= {"envs": own_copies} if own_copies else {}
     values |= (inherited or {}) | asked
     rows = values.pop("rows", None)

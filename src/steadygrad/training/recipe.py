@@ -14,6 +14,7 @@ from steadygrad.training.values import (
     Count,
     Fraction,
     Layers,
+    Limit,
     OrNone,
     Positive,
     Schedule,
@@ -98,7 +99,7 @@ class Recipe(BaseModel):
     """PPO's ε."""
     entropy: Schedule = None
     """The weight of the entropy bonus."""
-    target_kl: Annotated[Positive | None, OrNone] = None
+    target_kl: Limit = None
     """The KL at which clip stops early (none: never), that kl aims for, or that trpo allows."""
     max_grad_norm: Annotated[Positive | None, OrNone] = None
     """Longer gradients are shortened to this. none leaves them."""

@@ -20,6 +20,13 @@ def _schedule(value: Any) -> float | tuple[float, float]:
     return numbers[0] if len(numbers) == 1 else (numbers[0], numbers[1])
 
 
+def _limit(value: Any) -> float | tuple[float, float] | None:
+    limit = None if _none(value) is None else _schedule(value)
+    if (limit[0] if isinstance(limit, tuple) else limit) == 0:
+        raise ValueError("use a number above 0, or none")
+    return limit
+
+
 def _layers(value: Any) -> tuple[int, ...]:
     if _none(value) is None:
         return ()
@@ -51,6 +58,7 @@ def _word(value: Any) -> Any:
 Word = BeforeValidator(_word)
 OrNone = BeforeValidator(_none)
 Schedule = Annotated[float | tuple[float, float], PlainValidator(_schedule)]
+Limit = Annotated[float | tuple[float, float] | None, PlainValidator(_limit)]
 Layers = Annotated[tuple[int, ...], PlainValidator(_layers)]
 Count = Annotated[int, Field(ge=1, le=2**30), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
