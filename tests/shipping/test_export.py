@@ -5,6 +5,7 @@ from pathlib import Path
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
@@ -169,6 +170,7 @@ def test_training_and_acting_work_after_an_export(untrained_run):
     run = untrained_run("CartPole-v1")
     before = sg.load(run).probabilities(np.ones(4))
     export(run, out="first.onnx")
+    assert jnp.cumsum(jnp.ones(2), 0).tolist() == [1, 2]
     assert np.array_equal(sg.load(run).probabilities(np.ones(4)), before)
 
     trained = sg.train("CartPole-v1", "a2c:hidden=16", steps=1000, out="trained")

@@ -16,7 +16,6 @@ def configure() -> None:
     for name, value in {
         "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("steadygrad") / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "JAX_COMPILATION_CACHE_MAX_SIZE": str(10**9),
         "JAX_NUM_CPU_DEVICES": "2",  # for training.pair
     }.items():
         os.environ.setdefault(name, value)

@@ -62,6 +62,7 @@ def _convert(agent: Agent, greedy: bool) -> ir.Model:
         return agent.decide(observation, mask, noise).command
 
     shapes = [jax.ShapeDtypeStruct((BATCH, *x.shape[1:]), x.dtype) for x in examples]
+    unpatched = dict(vars(jnp))
     try:
         # jax2onnx's own rules broadcast implicitly.
         with jax.numpy_rank_promotion("allow"):
@@ -70,6 +71,7 @@ def _convert(agent: Agent, greedy: bool) -> ir.Model:
         problem = summarize(error).splitlines()[0]
         raise RunError(f"The network cannot be converted to ONNX: {problem}") from error
     finally:
+        vars(jnp).update(unpatched)  # it leaves its own, stricter `cumsum` behind
         jax.clear_caches()  # of traces that were made while jax2onnx had patched JAX
 
 

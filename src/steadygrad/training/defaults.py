@@ -51,9 +51,13 @@ PIXELS: dict[str, Any] = {"network": "cnn", "hidden": (512,), "activation": "rel
 def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
     """Step sizes and batch sizes. A `rows` entry is the size that a minibatch should have."""
     if update == "plain":
-        # Shortening a gradient would change which episodes count for most.
         if whole_episodes:
-            return {"lr": 2e-4, "critic_lr": 2e-3, "critic_epochs": 4, "max_grad_norm": None}
+            # Under such noisy gradients one hidden layer gets stuck less often than two.
+            # Shortening a gradient would change which episodes count for most.
+            actor: dict[str, Any] = (
+                {"lr": 2e-4} if task.has_images else {"lr": 1e-3, "hidden": (64,)}
+            )
+            return actor | {"critic_lr": 2e-3, "critic_epochs": 4, "max_grad_norm": None}
         return {"lr": (1e-3, 0.0), "critic_lr": 2e-3, "critic_epochs": 1, "horizon": 8}
     if update == "trpo":
         # TRPO takes a full step however noisy the gradient, so its steps must shrink, and a batch
