@@ -63,8 +63,7 @@ def share_spent_on_snr(recipe):
 
 
 if __name__ == "__main__":
-    for recipe in ("reinforce", "actor-critic", "a2c", "ppo", "trpo"):
-        print(f"snr under {recipe}: {share_spent_on_snr(recipe):.1%} of the time")
+    # This comes first, because a child's peak starts from the size of its parent.
     for backend, steps in (("compiled", 400_000), ("gymnasium", 70_000)):
         run = "train", "CartPole-v1", "--backend", backend, "--steps"
         # The first fills the compilation cache, which would otherwise set its peak.
@@ -73,3 +72,5 @@ if __name__ == "__main__":
     for env, size in (("CartPole-v1", 4), ("Pendulum-v1", 3)):
         sampled, greedy = (act_microseconds(env, size, greedy) for greedy in (False, True))
         print(f"act on {env}: {sampled:.0f} µs sampled, {greedy:.0f} µs greedy")
+    for recipe in ("reinforce", "actor-critic", "a2c", "ppo", "trpo"):
+        print(f"snr under {recipe}: {share_spent_on_snr(recipe):.1%} of the time")

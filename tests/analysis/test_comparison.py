@@ -46,13 +46,14 @@ def test_faster_learners_win_on_area_though_all_end_at_500(history):
 
 def test_many_arms_keep_the_verdict_short(arm):
     verdict = Comparison.of([h for i in range(8) for h in arm(f"k{i}", [i, i + 0.01])]).verdict
-    assert verdict.count("each beat k0") == verdict.count("21 more pairs have a clear winner") == 2
+    assert verdict.count("each beat k0") == verdict.count("21 more pairs have a leader") == 2
 
 
 @pytest.mark.parametrize(("seeds", "finding"), [(2, "suggestive"), (5, "clear")])
 def test_no_variance_is_not_certainty(arm, seeds, finding):
     comparison = Comparison.of(arm("a", [500] * seeds) + arm("b", [9] * seeds))
     assert {pair.finding for pair in comparison.differences} == {finding}
+    assert ("probably ahead of b" in comparison.verdict) == (finding == "suggestive")
 
 
 def test_equal_arms_rarely_get_a_winner_though_single_intervals_often_give_one(arm):

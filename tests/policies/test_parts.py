@@ -58,8 +58,9 @@ def test_one_legal_action_of_1400_is_certain():
 
 
 @pytest.mark.parametrize("shape", [(3, 16), (16, 16), (16, 2), (16, 8), (8, 16)])
-def test_each_fast_path_of_a_dense_layer_is_a_matrix_product(shape):
-    layer, x = Dense(*shape, 1.0, KEY), jax.random.normal(KEY, (9, shape[0]))
+@pytest.mark.parametrize("rows", [1, 9])
+def test_each_fast_path_of_a_dense_layer_is_a_matrix_product(shape, rows):
+    layer, x = Dense(*shape, 1.0, KEY), jax.random.normal(KEY, (rows, shape[0]))
 
     def gradients(apply):
         return jax.jit(jax.grad(lambda *args: jnp.sin(apply(*args)).sum(), (0, 1)))(layer, x)

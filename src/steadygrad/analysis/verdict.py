@@ -12,6 +12,10 @@ from steadygrad.analysis.statistics import ALPHA, Gap, holm, welch
 from steadygrad.analysis.tables import format_cell
 
 METRICS = {"auc": "area under the curve", "final": "final return"}
+VERBS = {
+    "clear": ("beats", "each beat"),
+    "suggestive": ("is probably ahead of", "are each probably ahead of"),
+}
 MOST_WINS_LISTED = 10
 MOST_OPEN_PAIRS_LISTED = 2
 MOST_SEEDS_SUGGESTED = 1000
@@ -56,15 +60,22 @@ def verdict(arms: Sequence[Arm], differences: Sequence[Difference]) -> Iterator[
     if len(arms) == 1 and _can_be_judged(arms[0]):
         yield _alone(arms[0])
     for metric, words in METRICS.items():
-        if pairs := [pair for pair in differences if pair.metric == metric]:
-            headline, *rest = _findings(pairs)
-            yield f"On {words}, {headline}."
-            if rest:
-                yield f"Also on {words}, {'; '.join(rest)}."
+        pairs = [pair for pair in differences if pair.metric == metric]
+        wins = _wins([pair for pair in pairs if pair.finding != "open"])
+        ties = _ties([pair for pair in pairs if pair.finding == "open"])
+        findings = filter(None, ("; ".join(wins), "; ".join(ties)))
+        for opening, finding in zip(("On", "Also on"), findings, strict=False):
+            yield f"{opening} {words}, {finding}."
     if differences:
+        hedged = any(pair.finding == "suggestive" for pair in differences)
         yield (
             "Brackets give the lead and its 95% interval, with the seed as the unit. "
-            f'"Beats" allows for all {len(differences)} comparisons made (Holm\'s method).'
+            f'"Beats" allows for all {len(differences)} comparisons made (Holm\'s method)'
+            + (
+                '; "probably" has an interval above 0, but does not survive that.'
+                if hedged
+                else "."
+            )
         )
     if lone := [arm.name for arm in arms if arm.n == 1]:
         yield (
@@ -93,35 +104,35 @@ def format_interval(interval: tuple[float, float] | None) -> str | None:
     return " to ".join(map(format_cell, interval)) if interval else None
 
 
-def _findings(pairs: Sequence[Difference]) -> Iterator[str]:
-    """Clauses on one metric, the broadest win first."""
-    winners = defaultdict(list)
-    for pair in pairs:
-        if pair.finding == "clear":
-            winners[pair.trailer].append(f"{pair.leader} {_lead(pair)}")
-    wins = sum(map(len, winners.values()))
-    for trailer, leaders in sorted(winners.items(), key=lambda item: -len(item[1])):
-        yield f"{_listed(leaders)} {'beats' if len(leaders) == 1 else 'each beat'} {trailer}"
-        if wins > MOST_WINS_LISTED and wins > len(leaders):
-            yield f"{wins - len(leaders)} more pairs have a clear winner (see the table of pairs)"
-            break
+def _wins(pairs: Sequence[Difference]) -> Iterator[str]:
+    """A clause for each arm that trails, the broadest first."""
+    leads = defaultdict(list)
+    for pair in sorted(pairs, key=lambda pair: pair.gap.p):
+        leads[pair.trailer].append(pair)
+    for trailer, ahead in sorted(leads.items(), key=lambda item: -len(item[1])):
+        clauses = []
+        for finding, (one, several) in VERBS.items():
+            leaders = [f"{pair.leader} {_lead(pair)}" for pair in ahead if pair.finding == finding]
+            if leaders:
+                verb = one if len(leaders) == 1 else several
+                clauses.append(f"{_listed(leaders)} {verb} {trailer}")
+        yield "; ".join(clauses)
+        if len(pairs) > max(MOST_WINS_LISTED, len(ahead)):
+            yield f"{len(pairs) - len(ahead)} more pairs have a leader (see the table of pairs)"
+            return
 
-    undecided = sorted((p for p in pairs if p.finding != "clear"), key=lambda p: p.gap.p)
-    few = len(undecided) <= MOST_OPEN_PAIRS_LISTED
-    yield from map(_undecided, undecided if few else undecided[:1])
+
+def _ties(pairs: Sequence[Difference]) -> Iterator[str]:
+    nearest_first = sorted(pairs, key=lambda pair: pair.gap.p)
+    few = len(pairs) <= MOST_OPEN_PAIRS_LISTED
+    yield from map(_undecided, nearest_first if few else nearest_first[:1])
     if not few:
-        yield f"they cannot tell the arms apart in the other {len(undecided) - 1} pairs either"
+        yield f"they cannot tell the arms apart in {len(pairs) - 1} more pairs"
 
 
 def _undecided(pair: Difference) -> str:
     needed = pair.gap.seeds_needed
-    if pair.finding == "suggestive":
-        claim = (
-            f"these seeds suggest that {pair.leader} {_lead(pair)} is ahead of {pair.trailer}, "
-            "but cannot tell them apart for certain"
-        )
-    else:
-        claim = f"these seeds cannot tell {pair.leader} {_lead(pair)} and {pair.trailer} apart"
+    claim = f"these seeds cannot tell {pair.leader} {_lead(pair)} and {pair.trailer} apart"
     if needed is None:
         return f"{claim}: their means are equal"
     count = (

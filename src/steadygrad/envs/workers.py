@@ -101,6 +101,10 @@ class _Worker:
                 pass_fds=descriptors,
                 start_new_session=True,  # out of reach of Ctrl-C, and one group to clean up
             )
+        if sys.platform == "linux":
+            # Otherwise the first worker to wake takes our core before we have woken the next.
+            with suppress(OSError):
+                os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
         self._poller = select.poll()  # far cheaper on each step than Connection.poll
         self._poller.register(self._channel, select.POLLIN)
 

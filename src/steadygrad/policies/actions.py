@@ -30,8 +30,12 @@ def draw_noise(
     """Standard normal noise for each continuous action, then Gumbel noise for each option."""
     normal, gumbel = (*batch, task.dimensions), (*batch, task.actions.options)
     if isinstance(source, np.random.Generator):
-        parts = source.standard_normal(normal), source.gumbel(size=gumbel)
-        return np.concatenate(parts, axis=-1, dtype=np.float32)
+        noise = np.empty((*batch, task.noise_size), np.float32)
+        if task.dimensions:
+            noise[..., : task.dimensions] = source.standard_normal(normal)
+        if task.choices:
+            noise[..., task.dimensions :] = source.gumbel(size=gumbel)
+        return noise
     keys = split(source)
     return jnp.concatenate(
         [

@@ -17,7 +17,7 @@ ACTIVATIONS = {
     "gelu": jax.nn.gelu,
     "silu": jax.nn.silu,
 }
-THIN = 4
+THIN, SMALL = 4, 128
 
 
 def initial_weights(key: PRNGKeyArray, shape: tuple[int, ...], gain: float) -> Float[Array, "..."]:
@@ -61,6 +61,11 @@ def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Arr
     inputs, outputs = weight.shape
     # The number of rows is a symbol only in an export, whose runtime has kernels of its own.
     on_cpu = jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
+    if on_cpu and x.shape[0] == 1 and max(weight.shape) <= SMALL:
+        # XLA counts a loop's work once, and runs what looks this cheap on the calling thread.
+        # Waking another would take most of the time of `Policy.act`.
+        start = jnp.zeros(outputs, x.dtype)
+        return jax.lax.scan(lambda y, xw: (y + xw[0] * xw[1], None), start, (x[0], weight))[0][None]
     if on_cpu and 0 < inputs <= THIN:
         return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
     if on_cpu and 0 < outputs <= THIN:

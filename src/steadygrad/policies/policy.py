@@ -1,8 +1,10 @@
 """A trained policy, as its user calls it: raw observations in, legal actions out."""
 
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -13,9 +15,13 @@ from steadygrad.policies.flat import Flat
 from steadygrad.policies.spaces import Arrays
 
 
-@jax.jit
 def _command(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> tuple[Array, ...]:
+    if noise is None:
+        noise = jnp.zeros((len(observation[0]), agent.tree.actor.task.noise_size), jnp.float32)
     return agent.tree.decide(observation, mask, noise).command
+
+
+_shared_command = jax.jit(_command)
 
 
 @jax.jit
@@ -39,12 +45,16 @@ class Policy:
     def __init__(self, agent: Agent, seed: int | None = None) -> None:
         self.agent, self.task = agent, agent.actor.task
         self._flat = jax.device_put(Flat.of(agent))
+        # Compiling the weights in halves the time of a call, and `act` is called again and again.
+        self._own_command = jax.jit(partial(_command, self._flat))
         self._rng = np.random.default_rng(seed)
 
     def act(self, observation: Any, greedy: bool = False, mask: Any = None) -> Any:
         """A member of the action space: a sample or, if greedy, the most likely."""
         rows, single = self._rows(observation)
-        arrays = self.commands(rows, self._mask(mask, rows, single), None if greedy else self._rng)
+        noise = self._noise(rows, None if greedy else self._rng)
+        command = self._own_command(rows, self._mask(mask, rows, single), noise)
+        arrays = [np.asarray(part) for part in command]
         return self.task.actions.join([array[0] for array in arrays] if single else arrays)
 
     def value(self, observation: Any) -> float | Float[np.ndarray, " rows"]:
@@ -67,11 +77,11 @@ class Policy:
 
     def commands(self, rows: Arrays, mask: Any, rng: np.random.Generator | None) -> Arrays:
         """`act` on the arrays that a simulator gives and takes. Without an `rng` it is greedy."""
-        if rng is None:
-            noise: Any = np.zeros((len(rows[0]), self.task.noise_size), np.float32)
-        else:
-            noise = draw_noise(self.task, rng, len(rows[0]))
-        return tuple(map(np.asarray, _command(self._flat, rows, mask, noise)))
+        command = _shared_command(self._flat, rows, mask, self._noise(rows, rng))
+        return tuple(map(np.asarray, command))
+
+    def _noise(self, rows: Arrays, rng: np.random.Generator | None) -> Any:
+        return None if rng is None else draw_noise(self.task, rng, len(rows[0]))
 
     def _rows(self, observation: Any) -> tuple[Arrays, bool]:
         layout = self.task.observations

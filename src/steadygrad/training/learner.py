@@ -28,13 +28,13 @@ from steadygrad.policies.trainable import Trainable
 from steadygrad.randomness import Stream, key_for, split
 from steadygrad.rollout import Rollout
 from steadygrad.runs.history import Unit
-from steadygrad.samples import Samples
+from steadygrad.samples import Samples, block_limit
 from steadygrad.training import assembly, assessment
 from steadygrad.training.meaning import learns_psi
 from steadygrad.training.recipe import Recipe
 from steadygrad.training.state import Clock, Constants, State, settings_at
 from steadygrad.updates.base import Metrics
-from steadygrad.updates.diagnostics import SignalToNoise, critic_quality, policy_change
+from steadygrad.updates.diagnostics import GROUPS, SignalToNoise, critic_quality, policy_change
 from steadygrad.updates.objective import Objective, Row
 
 Changes = dict[str, Any]  # new values for some fields of the state
@@ -207,7 +207,9 @@ class Learner:
         r = self.recipe
         actor_passes = {"plain": 1, "trpo": 2 * r.cg_steps}.get(r.update, r.epochs)
         critic_passes = r.critic_epochs if self.architecture.critic == "separate" else 0
-        return -(-PASSES_PER_MEASUREMENT // (1 + actor_passes + critic_passes))
+        # In a tiny batch, the pass over each group costs as much as one over all.
+        passes = GROUPS if self.plan.copies * self.plan.horizon < block_limit() else 1
+        return -(-PASSES_PER_MEASUREMENT * passes // (1 + actor_passes + critic_passes))
 
 
 def example_rollout(agent: Agent, plan: Plan) -> Rollout:
