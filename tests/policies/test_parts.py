@@ -10,7 +10,7 @@ from scipy import stats
 
 from steadygrad.policies import actions
 from steadygrad.policies.agent import Actor
-from steadygrad.policies.layers import Dense
+from steadygrad.policies.layers import Convolution, Dense
 from steadygrad.policies.normalizers import Count, Moments
 from steadygrad.policies.spaces import Layout
 from steadygrad.policies.task import Task
@@ -67,6 +67,24 @@ def test_each_fast_path_of_a_dense_layer_is_a_matrix_product(shape, rows):
 
     ours, plain = gradients(Dense.__call__), gradients(lambda d, x: x @ d.weight + d.bias[None])
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), ours, plain)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (4, 3)])
+def test_a_convolution_has_jaxs_own_gradient(side, stride):
+    layer, x = Convolution(2, 3, side, stride, KEY), jax.random.normal(KEY, (5, 11, 9, 2))
+
+    def plain(layer, x):
+        layout = "NHWC", "HWIO", "NHWC"
+        y = jax.lax.conv_general_dilated(
+            x, layer.weight, (stride,) * 2, "VALID", None, None, layout
+        )
+        return y + layer.bias[None, None, None]
+
+    def gradients(apply):
+        return jax.jit(jax.grad(lambda *args: jnp.sin(apply(*args)).sum(), (0, 1)))(layer, x)
+
+    ours, theirs = gradients(Convolution.__call__), gradients(plain)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), ours, theirs)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -18,6 +19,9 @@ ACTIVATIONS = {
     "silu": jax.nn.silu,
 }
 THIN, SMALL = 4, 128
+
+Image = Float[Array, "rows height width channels"]
+Kernel = Float[Array, "side side inputs outputs"]
 
 
 def initial_weights(key: PRNGKeyArray, shape: tuple[int, ...], gain: float) -> Float[Array, "..."]:
@@ -51,9 +55,38 @@ class Convolution(eqx.Module):
         self.stride = stride
 
     def __call__(self, x: Float[Array, "rows h w inputs"]) -> Float[Array, "rows h2 w2 outputs"]:
-        strides, layout = (self.stride, self.stride), ("NHWC", "HWIO", "NHWC")
-        y = jax.lax.conv_general_dilated(x, self.weight, strides, "VALID", None, None, layout)
-        return y + self.bias[None, None, None]
+        return _convolve(x, self.weight, self.stride) + self.bias[None, None, None]
+
+
+def _slide(
+    x: Image, kernel: Kernel, stride: int = 1, padding: Any = "VALID", **dilations: Any
+) -> Image:
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=layout, **dilations
+    )
+
+
+def _convolve_backward(
+    stride: int, saved: tuple[Image, Kernel], slope: Image
+) -> tuple[Image, Kernel]:
+    # Inside a loop, XLA has a fast CPU kernel for this one layout, and JAX's own gradient uses
+    # others that are five times slower. The barriers keep the transposes from being folded in.
+    x, kernel = saved
+    copy, side, spread = jax.lax.optimization_barrier, len(kernel), (stride, stride)
+    padding = [(side - 1, side - 1 + (size - side) % stride) for size in x.shape[1:3]]
+    flipped = copy(kernel[::-1, ::-1].swapaxes(2, 3))
+    by_channel, by_place = copy(x.swapaxes(0, 3)), copy(jnp.moveaxis(slope, 0, 2))
+    kernel_slope = copy(_slide(by_channel, by_place, rhs_dilation=spread))[:, :side, :side]
+    return _slide(slope, flipped, 1, padding, lhs_dilation=spread), jnp.moveaxis(kernel_slope, 0, 2)
+
+
+_convolve = jax.custom_vjp(
+    lambda x, kernel, stride: _slide(x, kernel, stride), nondiff_argnums=(2,)
+)
+_convolve.defvjp(
+    lambda x, kernel, stride: (_slide(x, kernel, stride), (x, kernel)), _convolve_backward
+)
 
 
 def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Array, "rows o"]:
