@@ -55,6 +55,11 @@ def summarize(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{place}"
 
 
+def headline(error: BaseException) -> str:
+    """The first line of `summarize`, for JAX's errors, which run to paragraphs."""
+    return summarize(error).splitlines()[0]
+
+
 def source_digest(*objects: Any) -> str | None:
     """A hash of the files that define these modules, classes, functions or instances."""
     modules = (inspect.getmodule(x if hasattr(x, "__name__") else type(x)) for x in objects)

@@ -19,7 +19,7 @@ from steadygrad.rollout import Rollout
 from steadygrad.training import machine
 from steadygrad.training.defaults import resolve
 from steadygrad.training.recipe import Recipe
-from steadygrad.user_code import summarize
+from steadygrad.user_code import headline
 
 SECONDS = 0.3
 HORIZON = 64
@@ -60,7 +60,7 @@ def _compiled_speed(env: CompiledEnv, task: Task, copies: int) -> Speed:
     try:
         jax.block_until_ready(collect(bits))
     except Exception as error:
-        problem = summarize(error).splitlines()[0]
+        problem = headline(error)
         raise RunError(f"{type(env).__name__} cannot be compiled for training: {problem}") from None
     calls, began = 0, time.perf_counter()
     while (seconds := time.perf_counter() - began) < SECONDS:

@@ -12,7 +12,7 @@ from steadygrad.errors import InputError
 from steadygrad.policies.spaces import Layout
 from steadygrad.policies.task import Task
 from steadygrad.randomness import as_key
-from steadygrad.user_code import summarize
+from steadygrad.user_code import headline
 
 Transition = tuple[Any, Float[Array, ""] | float, Bool[Array, ""] | bool]
 
@@ -54,7 +54,7 @@ def read_task(env: CompiledEnv) -> Task:
     except InputError:
         raise
     except Exception as error:
-        problem = summarize(error).splitlines()[0]
+        problem = headline(error)
         raise InputError(f"{type(env).__name__} cannot be compiled: {problem}") from error
 
     def shapes(tree: Any) -> Any:

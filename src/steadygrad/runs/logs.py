@@ -11,7 +11,6 @@ from jaxtyping import Float, Int
 from steadygrad.errors import InputError
 from steadygrad.runs.files import writing
 
-EPISODE_COLUMNS = "step", "episode", "return", "length"
 _EPISODE_ROW = np.dtype([("step", int), ("episode", int), ("return", float), ("length", int)])
 _FORMATS = {"i8": "%d", "f8": "%.10g", "f4": "%.6g"}
 

@@ -21,7 +21,7 @@ from steadygrad.policies.agent import Agent
 from steadygrad.policies.spaces import Part
 from steadygrad.policies.task import Task
 from steadygrad.runs.onnx_ports import BATCH, Port, Ports
-from steadygrad.user_code import summarize
+from steadygrad.user_code import headline
 
 OPSET = 21
 NOISE = "noise"  # the name of a sampling model's random numbers, which are internal
@@ -68,7 +68,7 @@ def _convert(agent: Agent, greedy: bool) -> ir.Model:
         with jax.numpy_rank_promotion("allow"):
             return jax2onnx.to_onnx(decide, shapes, None, "policy", OPSET, return_mode="ir")
     except Exception as error:
-        problem = summarize(error).splitlines()[0]
+        problem = headline(error)
         raise RunError(f"The network cannot be converted to ONNX: {problem}") from error
     finally:
         vars(jnp).update(unpatched)  # it leaves its own, stricter `cumsum` behind
