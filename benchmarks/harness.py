@@ -26,12 +26,13 @@ def train(env, recipe, steps, *options):
         return json_from(sys.executable, "-m", "steadygrad", *arguments)
 
 
-def peer(name, **settings):
-    """Run peers/run_NAME.py in that peer's own environment, which is installed on first use."""
+def peer(script, name=None, **settings):
+    """Run peers/run_SCRIPT.py in its peer's own environment, which is installed on first use."""
+    name = name or script
     python = PEERS / name / "bin" / "python"
     if not (PEERS / name / "installed").exists():
         venv.create(PEERS / name, with_pip=True)
         requirements = HERE / "peers" / f"{name}.txt"
         subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
         (PEERS / name / "installed").touch()
-    return json_from(python, "-m", f"peers.run_{name}", json.dumps(settings))
+    return json_from(python, "-m", f"peers.run_{script}", json.dumps(settings))

@@ -5,10 +5,11 @@ compilation. Run it on an idle machine.
 """
 
 import argparse
+import sys
 from functools import partial
 from statistics import median
 
-from harness import peer, train
+from harness import json_from, peer, train
 
 # The peers do not normalise by default, and keep a constant learning rate.
 PLAIN = "normalize_observations=false,normalize_rewards=false"
@@ -48,6 +49,22 @@ def beside_sb3(env, steps, peer_steps, sizes, libraries=("stable_baselines3", "s
     }
 
 
+def beside_the_simulator(env, steps):
+    return {
+        "steadygrad": partial(ours, env, "ppo", steps),
+        "EnvPool alone": partial(json_from, sys.executable, "bare.py", env, steps // 5),
+    }
+
+
+def beside_sb3_on_atari(env, sizes):
+    return {"steadygrad": partial(ours, env, ppo(sizes, 0.01), 8192)} | {
+        f"stable_baselines3 {vector}": partial(
+            peer, "sb3_atari", "sb3", vector=vector, env=env, steps=2048, **sizes
+        )
+        for vector in ("DummyVecEnv", "SubprocVecEnv")
+    }
+
+
 # The first entry of each is compared with the best of the rest.
 WORKLOADS = {
     "narrow": beside_rejax("CartPole-v1", 10**6, shape(4, 128, 4, 4)),
@@ -66,6 +83,11 @@ WORKLOADS = {
     "python-20us": beside_sb3("busy_env.py:Quick", 200_000, 30_000, shape(16, 128, 32, 10)),
     "python-2ms": beside_sb3("busy_env.py:Slow", 16_384, 2048, shape(16, 128, 32, 10)),
     "halfcheetah": beside_sb3("HalfCheetah-v5", 200_000, 20_000, shape(16, 128, 32, 10), ["sbx"]),
+    "hopper": beside_the_simulator("Hopper-v5", 100_000),
+    "walker2d": beside_the_simulator("Walker2d-v5", 100_000),
+    "ant": beside_the_simulator("Ant-v5", 100_000),
+    "humanoid": beside_the_simulator("Humanoid-v5", 100_000),
+    "breakout": beside_sb3_on_atari("ALE/Breakout-v5", shape(8, 128, 4, 4)),
 }
 
 if __name__ == "__main__":

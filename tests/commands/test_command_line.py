@@ -153,9 +153,32 @@ def test_a_config_file_is_the_same_as_arguments_and_they_win():
         ("env = CartPole-v1", "line 1"),
         ('tensorboard = "false"', "true or false"),
         ("env = 5", "text in quotes"),
+        ('env = ["CartPole-v1", "Acrobot-v1"]', "a table each"),
+        ('each = ["CartPole-v1"]', "give each environment a table"),
+        ("[each.CartPole-v1]\nstep = 5", "Did you mean steps"),
+        ('env = "Acrobot-v1"\n[each.CartPole-v1]', "by itself"),
+        ('[each.CartPole-v1]\nout = "here"', "by itself"),
+        ("[each.CartPole-v1]\n[each.Acrobat-v1]", "Acrobot"),
     ],
 )
 def test_a_bad_config_file_is_explained(text, message):
     Path("run.toml").write_text(text)
     with pytest.raises(sg.InputError, match=message):
         sg.train(config="run.toml")
+    assert not Path("runs").exists()
+
+
+def test_a_config_file_for_several_environments():
+    each = "[each.CartPole-v1]\nepisodes = 9\n[each.Acrobot-v1]\n"
+    Path("both.toml").write_text(f'recipe = "{QUICK}"\nsteps = 320\n{each}')
+    alone = sg.train("Acrobot-v1", config="both.toml")
+    assert (alone.out, alone.steps) == (Path("runs/both/Acrobot-v1"), 320)
+
+    both = sg.train(config="both.toml")
+    assert "already finished" in both.to_json()["each"]["Acrobot-v1"]["notes"][0]
+    assert files_of(both.each["CartPole-v1"]) == files_of(
+        sg.train("CartPole-v1", QUICK, episodes=9)
+    )
+    assert "on CartPole-v1" in str(both) and "on Acrobot-v1" in str(both)
+    with pytest.raises(sg.InputError, match="not for Pendulum-v1"):
+        sg.train("Pendulum-v1", config="both.toml")

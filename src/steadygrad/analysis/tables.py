@@ -175,6 +175,25 @@ class Result(ABC):
         return "\n".join(table.html() for table in self.tables())
 
 
+@dataclass(repr=False)
+class Several(Result):
+    """One command's results on several environments, by their names."""
+
+    each: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.failed = any(result.failed for result in self.each.values())
+
+    def table(self) -> Table:
+        return self.tables()[0]
+
+    def tables(self) -> list[Table]:
+        return [table for result in self.each.values() for table in result.tables()]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"each": {env: result.to_json() for env, result in self.each.items()}}
+
+
 def _html_text(value: Cell) -> str:
     return escape(format_cell(value))
 

@@ -34,6 +34,10 @@ class LiveProgress(Progress):
         self._updating = threading.Lock()
 
     def begin(self, labels: list[str], seeds: int) -> None:
+        for bar in self._bars.values():  # of the environment before, if a config has several
+            self._display.remove_task(bar)
+        for by_label in (self._bars, self._fractions, self._returns):
+            by_label.clear()
         for label in labels:
             self._bars[label] = self._display.add_task(
                 format_cell(label), start=False, total=seeds, status="compiling"

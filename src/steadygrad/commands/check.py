@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from steadygrad.commands.arguments import configurable, duration, whole_number
+from steadygrad.commands.arguments import duration, whole_number
+from steadygrad.commands.config import configurable
 from steadygrad.commands.eval import STEPS_WITHOUT_A_LIMIT
 from steadygrad.errors import RunError
 

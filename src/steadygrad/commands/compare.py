@@ -4,7 +4,8 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from steadygrad.commands.arguments import configurable, with_options_of
+from steadygrad.commands.arguments import with_options_of
+from steadygrad.commands.config import configurable
 from steadygrad.commands.train import train
 from steadygrad.errors import InputError
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steadygrad.commands.arguments import configurable
+from steadygrad.commands.config import configurable
 from steadygrad.errors import import_extra
 from steadygrad.runs.output_file import output_file
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steadygrad.commands.arguments import configurable, output_folder
+from steadygrad.commands.arguments import output_folder
+from steadygrad.commands.config import configurable
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:

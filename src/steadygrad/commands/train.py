@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from steadygrad.commands.arguments import configurable
+from steadygrad.commands.config import configurable
 
 if TYPE_CHECKING:
     from steadygrad.analysis.training_result import Training

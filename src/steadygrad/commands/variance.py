@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from steadygrad.commands.arguments import configurable, output_folder, whole_number
+from steadygrad.commands.arguments import output_folder, whole_number
+from steadygrad.commands.config import configurable
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steadygrad.commands.arguments import configurable, whole_number
+from steadygrad.commands.arguments import whole_number
+from steadygrad.commands.config import configurable
 from steadygrad.runs.output_file import output_file
 
 if TYPE_CHECKING:
