@@ -5,9 +5,27 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Int
 
 Carry = TypeVar("Carry")
+
+
+@custom_vmap
+def in_any_seed(condition: Bool[Array, ""]) -> Bool[Array, ""]:
+    """The condition itself or, under `vmap`, whether it holds anywhere in the batch.
+
+    JAX runs both sides of a batched branch, and copies all that a batched loop carries on each
+    pass. A condition that the whole batch shares avoids both.
+    """
+    return condition
+
+
+in_any_seed.def_vmap(lambda size, batched, condition: (condition.any(), False))
+
+
+def chosen_if(condition: Bool[Array, ""], chosen: Carry, other: Carry) -> Carry:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
 def scan_while(
@@ -16,7 +34,10 @@ def scan_while(
     carry: Carry,
     length: int,
 ) -> tuple[Carry, Any, Int[Array, ""]]:
-    """Returns the last carry, the outputs (zeros after the stop), and the number of steps run."""
+    """Returns the last carry, the outputs (zeros after the stop), and the number of steps run.
+
+    Under `vmap`, all go on until the last has stopped.
+    """
     body = jax.jit(body, inline=True)  # so that finding the shapes does not trace it twice
     shapes = jax.eval_shape(body, carry, jnp.int32(0))[1]
 
@@ -34,7 +55,9 @@ def scan_while(
 
     empty = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape), leaf.dtype), shapes)
     return jax.lax.while_loop(
-        lambda loop: (loop[2] < length) & going(loop[0]), step, (carry, empty, jnp.int32(0))
+        lambda loop: in_any_seed((loop[2] < length) & going(loop[0])),
+        step,
+        (carry, empty, jnp.int32(0)),
     )
 
 

@@ -47,17 +47,20 @@ def load_module(location: str) -> ModuleType:
 
 
 def summarize(error: BaseException) -> str:
-    """An exception on one line, with the last place in the user's own code that it passed."""
-    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parent), "<frozen")
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(installed)]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    """An exception, with the last place in the user's own code that it passed."""
+    return f"{type(error).__name__}: {error}{_place(error)}"
 
 
 def headline(error: BaseException) -> str:
-    """The first line of `summarize`, for JAX's errors, which run to paragraphs."""
-    return summarize(error).splitlines()[0]
+    """`summarize` with only the message's first line, for JAX's, which run to paragraphs."""
+    return f"{type(error).__name__}: {error}".splitlines()[0] + _place(error)
+
+
+def _place(error: BaseException) -> str:
+    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parent), "<frozen")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(installed)]
+    return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
 
 
 def source_digest(*objects: Any) -> str | None:

@@ -19,6 +19,11 @@ def configure() -> None:
         "JAX_NUM_CPU_DEVICES": "2",  # for training.pair
     }.items():
         os.environ.setdefault(name, value)
+    if sys.platform == "linux":  # each seed in a GPU's batch keeps files open
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("steadygrad")

@@ -11,10 +11,12 @@ from steadygrad.errors import InputError, RunError
 from steadygrad.runs.board import require_tensorboard
 from steadygrad.runs.folder import folder_name
 from steadygrad.runs.history import Budget
+from steadygrad.training import machine
 from steadygrad.training.arm import Arm, expected_steps
 from steadygrad.training.control import Callback, Control, Progress
 from steadygrad.training.experiment import Outcome, run_experiment
 from steadygrad.training.named import NAMED
+from steadygrad.training.placement import Local
 from steadygrad.training.recipe import Recipe
 
 DEFAULT_BUDGET = Budget(200_000, "steps")
@@ -63,7 +65,9 @@ def run_training(
     name = folder_name(f"{Path(environment.source.name).name}-{what}")
     parts = [env, *(part for r in recipes for part in (r.estimator, r.network, r.optimizer))]
     described = all(isinstance(part, str | None) for part in parts)
-    return run_experiment(arms, seed_range, output_folder(out), name, control, described)
+    return run_experiment(
+        arms, seed_range, output_folder(out), name, control, described, Local(machine.cores())
+    )
 
 
 def read_budget(steps: Any, episodes: Any) -> Budget:

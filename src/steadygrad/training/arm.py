@@ -23,7 +23,7 @@ from steadygrad.training.recipe import Recipe
 from steadygrad.training.state import Constants, State
 from steadygrad.training.values import as_text
 from steadygrad.training.warm_start import WarmStart
-from steadygrad.user_code import source_digest, summarize
+from steadygrad.user_code import headline, source_digest
 
 MOST_HOST_COPIES_FOR_EPISODES = 16
 TYPICAL_EPISODE = 200  # only to judge whether worker processes will repay their start
@@ -112,9 +112,8 @@ class Arm:
         sampler = HostSampler(start, copies, has_filler, environment.task, plan, seed)
         return Laned(self.program, sampler)
 
-    def lower(self, cores: int, alone: bool) -> list[jax.stages.Lowered]:
+    def lower(self, engine: Engine) -> list[jax.stages.Lowered]:
         """Trace everything, which is also when a user's estimator or network first runs."""
-        engine = self.engine(0, cores, alone)
         try:
             state = self.fresh_state(0)
             return [*engine.lower(state), self.program.agent.lower(state)]
@@ -123,8 +122,4 @@ class Arm:
         except Exception as error:
             if not self.program.learner.has_users_code:
                 raise
-            problem = summarize(error).splitlines()
-            where = problem[-1][problem[-1].rfind(" (") :] if len(problem) > 1 else ""
-            raise InputError(f"{self.recipe} cannot be compiled: {problem[0]}{where}") from error
-        finally:
-            engine.close()
+            raise InputError(f"{self.recipe} cannot be compiled: {headline(error)}") from error

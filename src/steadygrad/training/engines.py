@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, Int
 
 from steadygrad.envs.host_sampler import HostSampler
 from steadygrad.training import pair
@@ -21,6 +22,12 @@ FEWEST_ROWS_FOR_A_PAIR, FEWEST_ROWS_FOR_THREADS = 512, 2048
 class Advance(NamedTuple):
     state: State
     journal: Journal  # in NumPy, with a leading axis of updates
+
+    @classmethod
+    def of(cls, state: State, journal: Journal, updates: Int[Array, ""]) -> "Advance":
+        """From a chunk, whose journal has room for more updates than may have run."""
+        journal, updates = jax.device_get((journal, updates))
+        return cls(state, jax.tree.map(lambda rows: rows[:updates], journal))
 
 
 class Engine(ABC):
@@ -54,9 +61,7 @@ class Fused(Engine):
         return [self._chunk.lower(self._place(state))]
 
     def advance(self, state: State) -> Advance:
-        state, *report = self._chunk(self._place(state))
-        journal, updates = jax.device_get(report)
-        return Advance(state, jax.tree.map(lambda rows: rows[:updates], journal))
+        return Advance.of(*self._chunk(self._place(state)))
 
 
 class Laned(Engine):
@@ -121,7 +126,7 @@ def compiled_engine(program: Program, spare_core: bool, alone: bool) -> Engine:
     learner = program.learner
     steps = learner.plan.copies * learner.plan.horizon
     critic_rows = steps * learner.recipe.critic_epochs * (learner.architecture.critic == "separate")
-    if not spare_core or jax.default_backend() != "cpu":
+    if not spare_core:
         return Fused(program)
     # A pair exchanges 32-bit words, and the state of a user's optimiser could hold anything.
     two_plain_lanes = len(program.lanes) == 2 and isinstance(learner.recipe.optimizer, str)

@@ -1,30 +1,20 @@
-"""Many arms and seeds at once, on all the cores."""
+"""Many arms and seeds at once: their folders, their threads and their failures."""
 
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
-
-import jax
 
 from steadygrad.errors import InputError
 from steadygrad.runs import destination
 from steadygrad.runs.folder import RunFolder, folder_name
-from steadygrad.training import machine
 from steadygrad.training.arm import Arm
 from steadygrad.training.control import Control, log
-from steadygrad.training.loop import Loop, starting_point
+from steadygrad.training.loop import starting_point
+from steadygrad.training.placement import Job, Placement, Wave
 
 MOST_RUNS = 10_000
-
-
-class Job(NamedTuple):
-    arm: Arm
-    seed: int
-    place: Path  # within the output folder
 
 
 @dataclass
@@ -44,6 +34,7 @@ def run_experiment(
     name: str,
     control: Control,
     described: bool,
+    placement: Placement,
 ) -> Outcome:
     """Train every arm on every seed. Nothing is written until all has been checked and compiled.
 
@@ -58,12 +49,9 @@ def run_experiment(
         out = destination.unfinished_destination(name, planned)
     pending = [job for job in jobs if not out or not _has_finished(out, job)]
 
-    # The share of cores sets the engine, and so the last bits. It must not change on resuming.
-    threads = min(thread_count(len(jobs), machine.cores()), *(arm.seeds_that_fit for arm in arms))
-    cores, alone = max(1, machine.cores() // threads), threads == 1
     control.progress.begin([str(arm.recipe) for arm in arms], len(seeds))
     began = time.perf_counter()
-    _compile(list(dict.fromkeys(job.arm for job in pending)), cores, alone)
+    waves = placement.prepare(jobs, pending)
     compiled = time.perf_counter()
 
     out = out or destination.claim_destination(name)
@@ -83,28 +71,19 @@ def run_experiment(
         control.progress.advance(str(job.arm.recipe), job.seed, 1, float("nan"))
 
     def train(job: Job) -> None:
-        folder = folders[job]
         try:
-            if not control.stopping.is_set():
-                with folder.locked(), closing(job.arm.engine(job.seed, cores, alone)) as engine:
-                    start = starting_point(folder, job.arm.fresh_state(job.seed))
-                    Loop(folder, engine, start, control).run()
+            placement.train(job, folders[job], control)
         except Exception as error:  # one seed's failure is not the others'
-            outcome.errors[folder.path] = error
+            outcome.errors[folders[job].path] = error
         except BaseException as error:
             control.stop_all(error)
 
-    _run_in_threads(train, pending, threads, control)
+    _run_in_threads(train, waves, control)
     outcome.train_seconds = time.perf_counter() - compiled
     if control.interruption:
         log.warning("Saved in %s. The same command continues from there.", out)
         raise control.interruption
     return outcome
-
-
-def thread_count(jobs: int, cores: int) -> int:
-    """At least one for each core, and more where that spares a last round with cores idle."""
-    return next(n for n in range(min(jobs, cores), jobs + 1) if not 0 < jobs % n < cores)
 
 
 def _jobs(arms: Sequence[Arm], seeds: range) -> list[Job]:
@@ -126,26 +105,17 @@ def _has_finished(out: Path, job: Job) -> bool:
     return RunFolder(out / job.place).status()["status"] == "finished"
 
 
-def _compile(arms: list[Arm], cores: int, alone: bool) -> None:
-    """Tracing holds the GIL, but XLA can compile one arm while the next is traced."""
-    distinct = {arm.program: arm for arm in arms}.values()
-    with ThreadPoolExecutor(machine.cores()) as pool:
-        compile_one = jax.stages.Lowered.compile
-        pieces = [pool.submit(compile_one, x) for arm in distinct for x in arm.lower(cores, alone)]
-        for piece in pieces:
-            piece.result()
-
-
-def _run_in_threads(
-    train: Callable[[Job], None], jobs: list[Job], threads: int, control: Control
-) -> None:
+def _run_in_threads(train: Callable[[Job], None], waves: list[Wave], control: Control) -> None:
     with control.catching_signals():
-        pool = ThreadPoolExecutor(threads, thread_name_prefix="seed")
-        try:
-            running = {pool.submit(train, job) for job in jobs}
-            # A signal may land on any thread, but is only handled once this one wakes.
-            while waiting := wait(running, timeout=0.2).not_done:
-                running = waiting
-        finally:
-            control.stopping.set()
-            pool.shutdown(wait=False)
+        for jobs, threads in waves:
+            pool = ThreadPoolExecutor(threads, thread_name_prefix="seed")
+            try:
+                running = {pool.submit(train, job) for job in jobs}
+                # A signal may land on any thread, but is only handled once this one wakes.
+                while waiting := wait(running, timeout=0.2).not_done:
+                    running = waiting
+            except BaseException:
+                control.stopping.set()
+                raise
+            finally:
+                pool.shutdown(wait=False)

@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
+from steadygrad.compiling import chosen_if, in_any_seed
 from steadygrad.envs.compiled import CompiledEnv
 from steadygrad.envs.compiled_sampler import CompiledSampler
 from steadygrad.envs.plan import Plan
@@ -155,9 +156,10 @@ class Learner:
 
     def refit_critic(self, state: State, lesson: Lesson) -> tuple[Changes, Metrics]:
         """This lane is the shorter, so it also measures the gradient's noise."""
+        due = lesson.clock.updates % self.measurement_period == 0
         measured = jax.lax.cond(
-            lesson.clock.updates % self.measurement_period == 0,
-            lambda: self.measure_noise(state, lesson),
+            in_any_seed(due),
+            lambda: chosen_if(due, self.measure_noise(state, lesson), state.signal_to_noise),
             lambda: state.signal_to_noise,
         )
         changes = {} if self.recipe.fit_first else self._fitted_critic(state, lesson)

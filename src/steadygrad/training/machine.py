@@ -17,6 +17,7 @@ from steadygrad.training.meaning import learns_psi
 
 # Weights, two optimiser moments and gradients, in the old state, the new one and a checkpoint.
 COPIES_OF_WEIGHTS = 16
+MOST_THREADS = 1024
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -24,8 +25,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def accelerated() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def most_open_runs() -> int:
+    """A run under way keeps three files open, and has a thread."""
+    files = os.sysconf("SC_OPEN_MAX") if os.name == "posix" else 8192
+    return min(files // 4, MOST_THREADS)
+
+
 def free_memory() -> int:
+    """The host's or the accelerator's, whichever is less."""
+    device = jax.devices()[0].memory_stats() or {}
     free = psutil.virtual_memory().available
+    free = min(free, device.get("bytes_limit", free))
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
     return free if limit == "max" else min(free, int(limit))
 

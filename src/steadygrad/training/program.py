@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, Bool, Int
 
-from steadygrad.compiling import jit_for_one_core, scan_while
+from steadygrad.compiling import chosen_if, jit_for_one_core, scan_while
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.rollout import Rollout
@@ -23,6 +23,7 @@ MOST_CHUNK_UPDATES = 512
 MOST_REMEMBERED = 32
 
 Outcome = tuple[Changes, Packed]
+RunLanes = Callable[[State, Lesson], list[Outcome]]
 
 _remembered: dict[Any, "Program"] = {}
 _remembering = threading.Lock()
@@ -80,17 +81,30 @@ class Program:
         """`chunk` on two devices, which both do the serial part and then take a lane each."""
         return self._compiled(pair.on_both(partial(self._chunk, self._side_by_side)))
 
-    def _chunk(
-        self, run_lanes: Callable[[State, Lesson], list[Outcome]], state: State
-    ) -> tuple[State, Journal, Int[Array, ""]]:
-        """Many whole updates in one call, with the number that ran before the budget did."""
+    @cached_property
+    def batched_chunk(self) -> Any:
+        """`chunk` for many seeds at once. One that has spent its budget stands still."""
 
         def update(state: State, _: Array) -> tuple[State, Journal]:
-            changes, lesson, journal, _ = self._begin(state, None)
-            state = state._replace(**changes)
-            return merge(state, journal, run_lanes(state, lesson))
+            after, journal = self._update(self._in_turn, state)
+            return chosen_if(state.finished, state, after), journal
 
-        return scan_while(lambda state: ~state.finished, update, state, self.chunk_updates)
+        def chunk(start: State) -> tuple[State, Journal, Int[Array, ""]]:
+            state, journal, _ = scan_while(_unfinished, update, start, self.chunk_updates)
+            return state, journal, state.clock.updates - start.clock.updates
+
+        return self._compiled(jax.vmap(chunk))
+
+    def _chunk(self, run_lanes: RunLanes, state: State) -> tuple[State, Journal, Int[Array, ""]]:
+        """Many whole updates in one call, with the number that ran before the budget did."""
+        return scan_while(
+            _unfinished, lambda state, _: self._update(run_lanes, state), state, self.chunk_updates
+        )
+
+    def _update(self, run_lanes: RunLanes, state: State) -> tuple[State, Journal]:
+        changes, lesson, journal, _ = self._begin(state, None)
+        state = state._replace(**changes)
+        return merge(state, journal, run_lanes(state, lesson))
 
     def _in_turn(self, state: State, lesson: Lesson) -> list[Outcome]:
         return [lane(state, lesson) for lane in self._lanes]
@@ -105,6 +119,10 @@ def merge(
     changes = {field: value for changed, _ in lanes for field, value in changed.items()}
     packed = journal.packed + tuple(metrics for _, metrics in lanes)
     return state._replace(**changes), journal._replace(packed=packed)
+
+
+def _unfinished(state: State) -> Bool[Array, ""]:
+    return ~state.finished
 
 
 def _packing(lane: Lane) -> Callable[[State, Lesson], tuple[Changes, Packed]]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from steadygrad.compiling import chosen_if
 from steadygrad.estimators.base import PerRow
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
@@ -46,11 +47,7 @@ class Clip(Rule):
             if self.target_kl is None:
                 return moved, jnp.bool(False), steps + 1
             stop = jnp.asarray(kl > self.target_kl)
-            return (
-                jax.tree.map(lambda a, b: jnp.where(stop, a, b), actor, moved),
-                stop,
-                steps + ~stop,
-            )
+            return chosen_if(stop, actor, moved), stop, steps + ~stop
 
         def step_unless_stopped(progress: Progress, minibatch: Samples) -> Progress:
             return jax.lax.cond(progress[1], lambda: progress, lambda: step(progress, minibatch))
