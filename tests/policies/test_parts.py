@@ -11,6 +11,7 @@ from scipy import stats
 from steadygrad.policies import actions
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.layers import Convolution, Dense
+from steadygrad.policies.networks import Convolutions
 from steadygrad.policies.normalizers import Count, Moments
 from steadygrad.policies.spaces import Layout
 from steadygrad.policies.task import Task
@@ -70,8 +71,9 @@ def test_each_fast_path_of_a_dense_layer_is_a_matrix_product(shape, rows):
 
 
 @pytest.mark.parametrize(("side", "stride"), [(3, 1), (4, 3)])
-def test_a_convolution_has_jaxs_own_gradient(side, stride):
-    layer, x = Convolution(2, 3, side, stride, KEY), jax.random.normal(KEY, (5, 11, 9, 2))
+@pytest.mark.parametrize("width", [9, 12])
+def test_a_convolution_has_jaxs_own_gradient(side, stride, width):
+    layer, x = Convolution(2, 3, side, stride, KEY), jax.random.normal(KEY, (5, 11, width, 2))
 
     def plain(layer, x):
         layout = "NHWC", "HWIO", "NHWC"
@@ -85,6 +87,13 @@ def test_a_convolution_has_jaxs_own_gradient(side, stride):
 
     ours, theirs = gradients(Convolution.__call__), gradients(plain)
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), ours, theirs)
+
+
+def test_a_large_batch_of_images_is_seen_as_each_would_be_alone():
+    eyes = Convolutions((84, 84, 4), KEY)
+    images = np.random.default_rng(0).integers(256, size=(11, 84, 84, 4), dtype=np.uint8)
+    see = jax.jit(lambda images: eyes(images))
+    assert_allclose(see(images), np.vstack([see(image[None]) for image in images]), atol=1e-4)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

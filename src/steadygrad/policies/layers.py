@@ -1,8 +1,7 @@
 """Layers that work on a batch of rows."""
 
 import math
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
 import equinox as eqx
 import jax
@@ -22,6 +21,11 @@ THIN, SMALL = 4, 128
 
 Image = Float[Array, "rows height width channels"]
 Kernel = Float[Array, "side side inputs outputs"]
+
+
+def on_xlas_cpu(rows: Array) -> bool:
+    """The number of rows is a symbol only in an export, whose runtime has kernels of its own."""
+    return jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(rows.shape[0])
 
 
 def initial_weights(key: PRNGKeyArray, shape: tuple[int, ...], gain: float) -> Float[Array, "..."]:
@@ -58,13 +62,17 @@ class Convolution(eqx.Module):
         return _convolve(x, self.weight, self.stride) + self.bias[None, None, None]
 
 
-def _slide(
-    x: Image, kernel: Kernel, stride: int = 1, padding: Any = "VALID", **dilations: Any
-) -> Image:
-    layout = "NHWC", "HWIO", "NHWC"
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=layout, **dilations
-    )
+_slide = partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+
+def _convolve_forward(x: Image, kernel: Kernel, stride: int) -> Image:
+    (rows, height, width, channels), side = x.shape, len(kernel)
+    if side % stride or width % stride or not on_xlas_cpu(x):
+        return _slide(x, kernel, (stride, stride), "VALID")
+    # Reading each stride's columns as more channels moves no data, and suits the kernel better.
+    x = x.reshape(rows, height, width // stride, stride * channels)
+    kernel = kernel.reshape(side, side // stride, stride * channels, -1)
+    return _slide(x, kernel, (stride, 1), "VALID")
 
 
 def _convolve_backward(
@@ -77,23 +85,22 @@ def _convolve_backward(
     padding = [(side - 1, side - 1 + (size - side) % stride) for size in x.shape[1:3]]
     flipped = copy(kernel[::-1, ::-1].swapaxes(2, 3))
     by_channel, by_place = copy(x.swapaxes(0, 3)), copy(jnp.moveaxis(slope, 0, 2))
-    kernel_slope = copy(_slide(by_channel, by_place, rhs_dilation=spread))[:, :side, :side]
-    return _slide(slope, flipped, 1, padding, lhs_dilation=spread), jnp.moveaxis(kernel_slope, 0, 2)
+    kernel_slope = copy(_slide(by_channel, by_place, (1, 1), "VALID", rhs_dilation=spread))
+    x_slope = _slide(slope, flipped, (1, 1), padding, lhs_dilation=spread)
+    return x_slope, jnp.moveaxis(kernel_slope[:, :side, :side], 0, 2)
 
 
-_convolve = jax.custom_vjp(
-    lambda x, kernel, stride: _slide(x, kernel, stride), nondiff_argnums=(2,)
-)
+_convolve = jax.custom_vjp(_convolve_forward, nondiff_argnums=(2,))
 _convolve.defvjp(
-    lambda x, kernel, stride: (_slide(x, kernel, stride), (x, kernel)), _convolve_backward
+    lambda x, kernel, stride: (_convolve_forward(x, kernel, stride), (x, kernel)),
+    _convolve_backward,
 )
 
 
 def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Array, "rows o"]:
     """x @ weight. On a CPU a matrix kernel takes longer to set up than a thin product to do."""
     inputs, outputs = weight.shape
-    # The number of rows is a symbol only in an export, whose runtime has kernels of its own.
-    on_cpu = jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
+    on_cpu = on_xlas_cpu(x)
     if on_cpu and x.shape[0] == 1 and max(weight.shape) <= SMALL:
         # XLA counts a loop's work once, and runs what looks this cheap on the calling thread.
         # Waking another would take most of the time of `Policy.act`.

@@ -9,7 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from steadygrad.errors import InputError
-from steadygrad.policies.layers import ACTIVATIONS, Convolution, Dense, initial_weights, product
+from steadygrad.policies.layers import (
+    ACTIVATIONS,
+    Convolution,
+    Dense,
+    initial_weights,
+    on_xlas_cpu,
+    product,
+)
 from steadygrad.policies.observations import Inputs
 from steadygrad.randomness import split
 
@@ -22,6 +29,7 @@ NAMED_NETWORKS = ("mlp", "cnn", "karpathy")
 LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
 SMALLEST_LARGE_IMAGE = 36
+PIXELS_AT_ONCE = 2**18  # more spill a CPU's cache, and take three times as long each
 # A feature that barely varies at first is magnified by the normaliser, and would saturate a
 # full-sized first layer once the policy moves it.
 FIRST_LAYER_GAIN = 0.3
@@ -38,6 +46,15 @@ class Convolutions(eqx.Module):
         self.layers = tuple(Convolution(inputs[i], *plan[i], keys[i]) for i in range(len(plan)))
 
     def __call__(self, image: UInt8[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
+        rows, *shape = image.shape
+        at_once = 1 << (max(PIXELS_AT_ONCE // math.prod(shape), 1).bit_length() - 1)
+        if not on_xlas_cpu(image) or rows <= at_once:
+            return self._see(image)
+        padded = jnp.pad(image, ((0, -rows % at_once), (0, 0), (0, 0), (0, 0)))
+        seen = jax.lax.map(lambda some: self._see(some), padded.reshape(-1, at_once, *shape))
+        return seen.reshape(len(padded), -1)[:rows]
+
+    def _see(self, image: UInt8[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
         x = _brightness(image)
         for layer in self.layers:
             x = jax.nn.relu(layer(x))
