@@ -1,5 +1,6 @@
 """The value of each setting that neither the user nor the recipe's name gives."""
 
+import math
 from typing import Any
 
 from steadygrad.policies.task import Task
@@ -10,12 +11,12 @@ from steadygrad.training.plug_ins import load_plug_ins
 from steadygrad.training.recipe import Recipe
 
 FEWEST_UPDATES = 32  # a small budget gets smaller batches
+SHORT_EPISODE = 256
 
 COMMON: dict[str, Any] = {
     "baseline": "none",
     "normalize": "none",
     "gamma": 0.99,
-    "lam": 0.95,
     "discount_gradient": False,
     "reset_at_reward": False,
     "control": "none",
@@ -43,9 +44,18 @@ COMMON: dict[str, Any] = {
     "psi_hidden": (100, 100),
     "activation": "tanh",
     "layer_norm": False,
-    "init_std": 0.6,
 }
 PIXELS: dict[str, Any] = {"network": "cnn", "hidden": (512,), "activation": "relu", "envs": 8}
+
+
+def for_actions(update: str, task: Task) -> dict[str, Any]:
+    """Each continuous action adds noise, both to the motion and to the returns of earlier steps."""
+    dimensions = max(task.dimensions, 1)
+    std = min(0.6, max(0.3, 1.1 / math.sqrt(dimensions)))
+    lam = min(0.95, max(0.8, 1 - dimensions / 60))
+    if update != "plain" and not (task.dimensions or task.has_images):
+        lam = 0.98
+    return {"lam": round(lam, 2), "init_std": round(std, 2)}
 
 
 def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
@@ -76,9 +86,14 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
     if task.dimensions:
         # Adam moves every weight by about lr, so a step changes the policy more with more inputs.
         inputs = sum(part.size for part in task.observations.parts)
-        lr = max(1e-4, round(1e-3 * min(1, 32 / inputs), 5))
-        rates = {"lr": (lr, 0.0), "critic_lr": (1e-3, 0.0)}
-        return rates | {"horizon": 128, "epochs": 10, "rows": 128} | target
+        lr = max(1e-4, round(1e-3 * min(1, 48 / inputs), 5))
+        # Without the bonus, σ shrinks long before the policy has found a good gait.
+        rates = {"lr": (lr, 0.0), "critic_lr": (max(lr, 5e-4), 0.0), "entropy": (0.01, 0.0)}
+        sizes = {"envs": 32, "horizon": 64, "rows": 256}
+        if task.time_limit and task.time_limit <= SHORT_EPISODE:
+            # Copies start together, and a short horizon would see just one phase of such a task.
+            sizes = {"horizon": 128, "rows": 128}
+        return rates | sizes | {"epochs": 10} | target
     discrete = {"lr": (1e-3, 0.0), "entropy": 0.01}
     return {"horizon": 64, "epochs": 8, "rows": 256} | discrete | target
 
@@ -94,9 +109,7 @@ def resolve(
     asked = load_plug_ins(NAMED[recipe.name].settings | recipe.given)
     whole = _whole_episodes(recipe.given, asked)
     values = COMMON | (PIXELS if task.has_images else {})
-    if asked["update"] != "plain" and not (task.dimensions or task.has_images):
-        values["lam"] = 0.98
-    values |= for_update(asked["update"], task, whole)
+    values |= for_actions(asked["update"], task) | for_update(asked["update"], task, whole)
     if "lr" in asked and asked["update"] in ("clip", "kl"):
         values.pop("critic_lr", None)
     values |= {"envs": own_copies} if own_copies else {}
