@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from steadygrad.commands.recipes import recipes as recipes
     from steadygrad.commands.report import report as report
     from steadygrad.commands.train import train as train
+    from steadygrad.commands.tune import tune as tune
     from steadygrad.commands.variance import variance as variance
     from steadygrad.commands.watch import watch as watch
     from steadygrad.envs.compiled import CompiledEnv as CompiledEnv
@@ -36,7 +37,10 @@ if TYPE_CHECKING:
 if Path(sys.argv[0]).stem != "steadygrad":
     importlib.import_module("steadygrad.envs.ids")
 
-COMMANDS = "train", "compare", "variance", "report", "eval", "watch", "export", "check", "recipes"
+COMMANDS = (
+    *("train", "compare", "variance", "report", "eval"),
+    *("watch", "export", "check", "tune", "recipes"),
+)
 
 _HOMES = {
     **{name: f"commands.{name}" for name in (*COMMANDS, "load")},

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import site
 import sys
 import threading
 import traceback
@@ -18,6 +19,8 @@ from steadygrad.errors import InputError, did_you_mean
 
 # Seeds run in threads, and none may see a file that another has only half executed.
 _loading = threading.RLock()
+# On a cluster's node: where the copy of each of the user's files is.
+copies: dict[str, str] = {}
 
 
 def load_object(reference: str) -> Any:
@@ -33,6 +36,7 @@ def load_object(reference: str) -> Any:
 
 def load_module(location: str) -> ModuleType:
     """Import a `.py` file or a module, once in each process."""
+    location = copies.get(location, location)
     is_file = location.endswith(".py")
     if is_file and not Path(location).expanduser().is_file():
         raise InputError(f"There is no file {location}.")
@@ -40,7 +44,7 @@ def load_module(location: str) -> ModuleType:
         with _loading:
             if is_file:
                 return _load_file(Path(location).expanduser().resolve())
-            _make_importable(Path.cwd())
+            make_importable(Path.cwd())
             return importlib.import_module(location)
     except (Exception, SystemExit) as error:
         raise InputError(f"Could not import {location}: {summarize(error)}") from error
@@ -56,22 +60,39 @@ def headline(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0] + _place(error)
 
 
+def cannot_compile(what: object, error: BaseException) -> InputError:
+    return InputError(f"{what} cannot be compiled: {headline(error)}")
+
+
 def _place(error: BaseException) -> str:
-    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parent), "<frozen")
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(installed)]
+    own = [frame for frame in frames if is_users(frame.filename)]
     return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
 
 
 def source_digest(*objects: Any) -> str | None:
     """A hash of the files that define these modules, classes, functions or instances."""
-    modules = (inspect.getmodule(x if hasattr(x, "__name__") else type(x)) for x in objects)
-    files = [Path(getattr(module, "__file__", None) or "") for module in modules]
+    files = [file_of(module_of(x)) for x in objects]
     sources = [file.read_bytes() for file in dict.fromkeys(files) if file.is_file()]
     return hashlib.sha256(b"".join(sources)).hexdigest()[:16] if sources else None
 
 
-def _make_importable(folder: Path) -> None:
+def module_of(thing: Any) -> ModuleType | None:
+    return inspect.getmodule(thing if hasattr(thing, "__name__") else type(thing))
+
+
+def file_of(module: ModuleType | None) -> Path:
+    # A lazy module would do work, or warn, if asked for an attribute.
+    return Path(str(inspect.getattr_static(module, "__file__", None) or ""))
+
+
+def is_users(filename: str) -> bool:
+    ours = str(Path(__file__).parent)
+    installed = sys.prefix, sys.base_prefix, site.getusersitepackages(), ours, "<frozen"
+    return not filename.startswith(installed)
+
+
+def make_importable(folder: Path) -> None:
     # At the end of the path, so that a user's `queue.py` cannot shadow what others import.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
@@ -84,7 +105,7 @@ def _load_file(path: Path) -> ModuleType:
 
     if is_this_file(getattr(sys.modules["__main__"], "__file__", None)):
         return sys.modules["__main__"]
-    _make_importable(path.parent)
+    make_importable(path.parent)
     if path.stem.isidentifier() and path.stem != "__main__":
         found = importlib.util.find_spec(path.stem)
         if found and is_this_file(found.origin):

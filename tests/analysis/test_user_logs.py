@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from steadygrad.analysis import csv_columns
 from steadygrad.analysis.log_names import name_files
-from steadygrad.analysis.user_logs import read_log, read_logs
+from steadygrad.analysis.user_logs import read_logs
 from steadygrad.errors import InputError
 from steadygrad.runs.history import Budget
 
@@ -19,7 +19,7 @@ def read(tmp_path_factory):
 
     def write_and_read(text):
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_log(path)
+        return read_logs([path])[0]
 
     return write_and_read
 

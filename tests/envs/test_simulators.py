@@ -125,7 +125,8 @@ def test_an_inactive_copy(way):
         step = simulator.step(NOTHING, active=np.array([False, True]))
         assert step.valid.tolist() == step.terminated.tolist() == [False, True]
         assert step.reward.tolist() == [0, 3] and list(step.last_observation) == [1]
-        assert simulator.step(NOTHING).reward.tolist() == [3 if simulator.can_pause else 1, 1]
+        paused = not isinstance(way, AutoresetMode)  # a vector environment plays on
+        assert simulator.step(NOTHING).reward.tolist() == [3 if paused else 1, 1]
 
 
 @pytest.mark.parametrize("way", [0, 1, AutoresetMode.NEXT_STEP])

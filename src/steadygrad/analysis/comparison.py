@@ -1,6 +1,6 @@
 """Several arms over several seeds: the result of `compare` and `report`."""
 
-import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,13 +12,15 @@ from steadygrad.analysis.plots import png_bytes
 from steadygrad.analysis.statistics import Summary
 from steadygrad.analysis.tables import Result, Table
 from steadygrad.analysis.verdict import Difference, pairwise_differences, verdict
-from steadygrad.errors import InputError, RunError
+from steadygrad.errors import InputError
+from steadygrad.runs.files import write_atomically, writing
 from steadygrad.runs.history import History
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from steadygrad.analysis.training_result import Run
+    from steadygrad.training.experiment import Outcome
 
 FILE_NAMES = ("table.md", "table.csv", "curves.png", "report.html")
 
@@ -43,6 +45,20 @@ class Comparison(Result):
         arms, caveats = gather(histories)
         differences = pairwise_differences(arms)
         return cls(arms, differences, [*verdict(arms, differences), *caveats, *notes])
+
+    @classmethod
+    def saved(cls, outcome: "Outcome", began: float) -> "Comparison":
+        """Of runs that have just trained, with its files beside them. The command `began` then."""
+        from steadygrad.analysis.training_result import reuse_notes, runs_of, seconds_of
+
+        runs = runs_of(outcome)
+        notes = [f"{r.history.label}, seed {r.seed}: {note}" for r in runs for note in r.notes]
+        histories = [replace(run.history, status=run.status) for run in runs]
+        comparison = cls.of(histories, notes + reuse_notes(outcome))
+        comparison.save(outcome.out)
+        comparison.seconds = seconds_of(outcome, time.perf_counter() - began)
+        comparison.runs, comparison.failed = runs, bool(outcome.errors)
+        return comparison
 
     @property
     def verdict(self) -> str:
@@ -80,14 +96,11 @@ class Comparison(Result):
     def save(self, folder: Path) -> list[Path]:
         """Write table.md, table.csv, curves.png and report.html, each whole or not at all."""
         folder, contents = Path(folder), self._render()
-        try:
+        with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".report-") as staging:
-                for name, content in zip(FILE_NAMES, contents, strict=True):
-                    Path(staging, name).write_bytes(content)
-                self.files = [Path(staging, name).replace(folder / name) for name in FILE_NAMES]
-        except OSError as error:
-            raise RunError(f"Cannot write the report in {folder}: {error.strerror}.") from error
+        self.files = [folder / name for name in FILE_NAMES]
+        for file, content in zip(self.files, contents, strict=True):
+            write_atomically(file, content)
         return self.files
 
     def _render(self) -> tuple[bytes, bytes, bytes, bytes]:

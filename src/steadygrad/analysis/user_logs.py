@@ -29,11 +29,6 @@ class _Run:
     counts: dict[Unit, Int[np.ndarray, " rows"]]
 
 
-def read_log(path: Path) -> list[History]:
-    """A history for each variant and seed in one file."""
-    return read_logs([Path(path)])[0]
-
-
 def read_logs(
     paths: Sequence[Path], budgets: Iterable[Budget] = ()
 ) -> tuple[list[History], list[str]]:

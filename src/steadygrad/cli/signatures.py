@@ -16,7 +16,8 @@ PYTHON_ONLY = "callback", "progress"
 PLACEHOLDERS = {
     **dict.fromkeys(("steps", "episodes", "max_steps", "seeds", "workers", "log_every"), "N"),
     **{"seed": "S", "out": "PATH", "init": "RUN", "config": "FILE.toml", "env": "ENV"},
-    **{"network": "FILE.py:NAME"},
+    **{"network": "FILE.py:NAME", "ray": "ADDRESS"},
+    **dict.fromkeys(("trials", "fresh_seeds", "parallel"), "N"),
     **dict.fromkeys(("checkpoint_every", "step_timeout", "seconds"), "SECONDS"),
 }
 
@@ -26,6 +27,7 @@ ENV_ARGS = Parameter(
     negative=(),
     help="An argument for the environment: a Python literal, or else text. Repeat it for more.",
 )
+SEARCH = Parameter(metavar="KEY=RANGE", negative=())
 JSON = Parameter(negative=(), show_default=False, help="Print one JSON object and nothing else.")
 
 
@@ -67,6 +69,8 @@ def read_env_args(items: list[str]) -> dict[str, Any]:
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
     if parameter.name == "env_args":
         return parameter.replace(annotation=Annotated[list[str] | None, ENV_ARGS])
+    if parameter.name == "search":
+        return parameter.replace(annotation=Annotated[list[str] | None, SEARCH])
     if parameter.name in TEXT:
         parameter = parameter.replace(annotation=str | None)
     elif parameter.annotation in (int, int | None):  # as an int, 1.5 would be rounded in silence

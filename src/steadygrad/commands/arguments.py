@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -45,7 +45,7 @@ def output_folder(out: str | Path | None) -> Path | None:
 
 
 def with_options_of(
-    model: Callable[..., Any], **defaults: Any
+    model: Callable[..., Any], without: Collection[str] = (), **defaults: Any
 ) -> Callable[[Callable[Parameters, Returned]], Callable[Parameters, Returned]]:
     """Give a command's `**options` the keyword arguments of another, with their documentation."""
 
@@ -54,10 +54,10 @@ def with_options_of(
         options = [
             parameter.replace(default=defaults.get(name, parameter.default))
             for name, parameter in inspect.signature(model).parameters.items()
-            if parameter.kind is parameter.KEYWORD_ONLY
+            if parameter.kind is parameter.KEYWORD_ONLY and name not in without
         ]
-        *positional, _ = own.parameters.values()
-        command.__signature__ = own.replace(parameters=positional + options)
+        *named, _ = own.parameters.values()
+        command.__signature__ = own.replace(parameters=named + options)
         text = inspect.getdoc(model) or ""
         command.__doc__ = (
             inspect.cleandoc(command.__doc__) + text[text.find(f"\n    {options[0].name}:") :]

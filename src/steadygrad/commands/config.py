@@ -5,10 +5,13 @@ import inspect
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from steadygrad.commands.arguments import Parameters, Returned, output_folder
 from steadygrad.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from steadygrad.training.recipe import Recipe
 
 Arguments = dict[str, Any]
 
@@ -39,7 +42,7 @@ def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters
     def configured(*args: Any, **kwargs: Any) -> Any:
         listed = {name: (kwargs.pop(name),) for name in variadic if name in kwargs}
         named = signature.bind_partial(*args, **kwargs).arguments | listed
-        given = {name: value for name, value in named.items() if value is not None}
+        given: Arguments = {name: value for name, value in named.items() if value is not None}
         if "config" not in given:
             return call(given)
         path = Path(given["config"])
@@ -60,6 +63,34 @@ def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters
         return results[given["env"]] if "env" in given else Several(results)
 
     return configured
+
+
+def config_text(arguments: Arguments, recipe: "Recipe") -> str:
+    """A file for `train`. What only Python can say, such as a function, is named in a comment."""
+    import tomli_w
+
+    from steadygrad.training.values import as_text
+
+    left_out = []
+
+    def writable(table: Mapping[str, Any]) -> Arguments:
+        kept = {}
+        for key, value in table.items():
+            value = writable(value) if key in ("env_args", "recipe") else value
+            value = str(value) if isinstance(value, Path) else value
+            try:
+                tomli_w.dumps({key: value})
+                kept[key] = value
+            except TypeError:
+                left_out.append(key)
+        return kept
+
+    settings = {
+        key: as_text(value) if value is None or type(value) is tuple else value
+        for key, value in recipe.given.items()
+    }
+    text = tomli_w.dumps(writable(arguments | {"recipe": {"name": recipe.name, **settings}}))
+    return f"# TOML cannot hold these, so pass them again: {left_out}\n" * bool(left_out) + text
 
 
 def _merged(layers: tuple[Arguments, ...], one_budget: bool) -> Arguments:
@@ -136,7 +167,7 @@ def _checked(path: Path, parameter: inspect.Parameter, value: Any) -> Any:
         isinstance(value, dict) and all(isinstance(own, dict) for own in value.values())
     ):
         raise InputError(f"In {path}, give each environment a table, such as [each.Hopper-v5].")
-    if name in ("env", "out", "init", "run", "network") and not isinstance(value, str):
+    if name in ("env", "out", "init", "run", "network", "ray") and not isinstance(value, str):
         hint = " For several, use a table each: [each.Hopper-v5]." * (name == "env")
         raise InputError(f"In {path}, {name} must be text in quotes.{hint}")
     return value

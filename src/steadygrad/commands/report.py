@@ -28,7 +28,8 @@ def report(
     """
     from steadygrad.analysis.comparison import FILE_NAMES, Comparison
     from steadygrad.analysis.user_logs import read_logs
-    from steadygrad.runs.folder import find_runs, fresh_folder
+    from steadygrad.runs.destination import claim_destination
+    from steadygrad.runs.folder import find_runs
 
     histories = []
     logs: dict[Path, Path] = {}  # by real path, so that no file is read twice
@@ -38,14 +39,14 @@ def report(
         else:
             logs |= {log.resolve(): log for log in _find_logs(path)}
 
-    folder = output_folder(out) or fresh_folder("report")
+    folder = output_folder(out)
     for name in FILE_NAMES:
-        if (folder / name).resolve() in logs:
+        if folder and (folder / name).resolve() in logs:
             raise InputError(f"The report would overwrite {folder / name}. Choose another --out.")
 
     logged, notes = read_logs(list(logs.values()), [history.budget for history in histories])
     comparison = Comparison.of(histories + logged, notes)
-    comparison.save(folder)
+    comparison.save(folder or claim_destination("report"))
     return comparison
 
 

@@ -28,6 +28,7 @@ def train(
     workers: int | None = None,
     step_timeout: float = 300,
     init: str | Path | None = None,
+    ray: str | None = None,
     log_every: int = 1,
     checkpoint_every: float = 30,
     tensorboard: bool = False,
@@ -52,6 +53,7 @@ def train(
         workers: Processes for a host environment's copies. By default a timing decides.
         step_timeout: Seconds after which a step in a worker process counts as hung.
         init: A trained run to start from.
+        ray: A Ray cluster to train on: HOST:PORT, ray://HOST:PORT or auto.
         log_every: Updates for each row of metrics.csv.
         checkpoint_every: Seconds between checkpoints.
         tensorboard: Also write the metrics for TensorBoard.
@@ -65,12 +67,11 @@ def train(
     parsed = Recipe.of(options.pop("recipe"))  # a mistake here is reported before JAX loads
 
     from steadygrad.analysis.training_result import Training, reuse_notes, runs_of, seconds_of
-    from steadygrad.commands.training import raise_if_all_failed, run_training
+    from steadygrad.commands.training import run_training
     from steadygrad.training.plug_ins import load_network
 
     del options["config"]
     outcome = run_training(recipes=[parsed], **options)
-    raise_if_all_failed(outcome)
     runs = runs_of(outcome, parsed.network and load_network(parsed.network))
     seconds = seconds_of(outcome, time.perf_counter() - began)
     return Training(runs, outcome.out, seconds, reuse_notes(outcome), bool(outcome.errors))

@@ -1,20 +1,21 @@
-"""What `train` and `compare` have in common: from their arguments to trained runs."""
+"""What `train`, `compare` and `tune` have in common: from their arguments to trained runs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from steadygrad.commands.arguments import duration, output_folder, whole_number
 from steadygrad.envs.environment import Backend, Environment
-from steadygrad.errors import InputError, RunError
+from steadygrad.errors import InputError
 from steadygrad.runs.board import require_tensorboard
 from steadygrad.runs.folder import folder_name
 from steadygrad.runs.history import Budget
-from steadygrad.training import machine
+from steadygrad.training import cluster, machine
 from steadygrad.training.arm import Arm, expected_steps
 from steadygrad.training.control import Callback, Control, Progress
-from steadygrad.training.experiment import Outcome, run_experiment
+from steadygrad.training.experiment import Experiment, Outcome, jobs_for
 from steadygrad.training.named import NAMED
 from steadygrad.training.placement import Local
 from steadygrad.training.recipe import Recipe
@@ -22,7 +23,23 @@ from steadygrad.training.recipe import Recipe
 DEFAULT_BUDGET = Budget(200_000, "steps")
 
 
-def run_training(
+@dataclass(frozen=True)
+class Request:
+    """A command's arguments, checked."""
+
+    arms: list[Arm]
+    seeds: range
+    out: Path | None
+    experiment: Experiment
+    # Whether text names all of it. Two Python objects can look alike in the settings, and differ.
+    described: bool
+
+    def name(self, what: str) -> str:
+        return folder_name(f"{Path(self.arms[0].environment.source.name).name}-{what}")
+
+
+@contextmanager
+def request(
     env: Any,
     recipes: Sequence[Recipe],
     *,
@@ -36,17 +53,20 @@ def run_training(
     workers: Any,
     step_timeout: Any,
     init: str | Path | None,
+    ray: str | None,
     log_every: Any,
     checkpoint_every: Any,
     tensorboard: bool,
     callback: Callback | None,
     progress: Progress | None,
-) -> Outcome:
+) -> Iterator[Request]:
     budget, first = read_budget(steps, episodes), whole_number("seed", seed, least=0)
     seed_range = range(first, first + whole_number("seeds", seeds))
     checkpoint_every = duration("checkpoint_every", checkpoint_every, may_be_zero=True)
     if callback is not None and not callable(callback):
         raise InputError("callback must be a function of one update's metrics.")
+    if ray is not None and (callback or workers):
+        raise InputError("A run on Ray has one core of another process: no callback or workers.")
     if tensorboard:
         require_tensorboard()
     log_every = whole_number("log_every", log_every)
@@ -61,13 +81,22 @@ def run_training(
     environment = Environment.find(env, env_args, backend, workers, expected_steps(budget))
     environment = replace(environment, timeout=duration("step_timeout", step_timeout))
     arms = [Arm.of(environment, recipe, budget, init) for recipe in recipes]
-    what = str(recipes[0]) if len(recipes) == 1 else "compare"
-    name = folder_name(f"{Path(environment.source.name).name}-{what}")
     parts = [env, *(part for r in recipes for part in (r.estimator, r.network, r.optimizer))]
-    described = all(isinstance(part, str | None) for part in parts)
-    return run_experiment(
-        arms, seed_range, output_folder(out), name, control, described, Local(machine.cores())
-    )
+    described, folder = all(isinstance(part, str | None) for part in parts), output_folder(out)
+
+    here = nullcontext(Local(machine.cores()))
+    with here if ray is None else cluster.connected(ray) as placement:
+        yield Request(arms, seed_range, folder, Experiment(placement, control), described)
+
+
+def run_training(env: Any, recipes: Sequence[Recipe], **options: Any) -> Outcome:
+    """Train every recipe on every seed. It is an error only if all of the runs fail."""
+    with request(env, recipes, **options) as asked:
+        name = asked.name(str(recipes[0]) if len(recipes) == 1 else "compare")
+        jobs = jobs_for(asked.arms, asked.seeds)
+        outcome = asked.experiment.run(jobs, asked.out, name, asked.described)
+    outcome.raise_if_all_failed()
+    return outcome
 
 
 def read_budget(steps: Any, episodes: Any) -> Budget:
@@ -76,12 +105,3 @@ def read_budget(steps: Any, episodes: Any) -> Budget:
     if episodes is not None:
         return Budget(whole_number("episodes", episodes), "episodes")
     return DEFAULT_BUDGET if steps is None else Budget(whole_number("steps", steps), "steps")
-
-
-def raise_if_all_failed(outcome: Outcome) -> None:
-    if len(outcome.errors) == len(outcome.folders):
-        path, error = next(iter(outcome.errors.items()))
-        if not isinstance(error, InputError | RunError):
-            raise error
-        others = f" All {len(outcome.errors)} runs failed." if len(outcome.errors) > 1 else ""
-        raise RunError(f"{path}: {error}{others}") from error

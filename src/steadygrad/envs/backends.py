@@ -19,7 +19,8 @@ from steadygrad.envs.simulator import Simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.envs.vector import VectorAdapter
 from steadygrad.errors import InputError, RunError
-from steadygrad.policies.spaces import LARGEST_REAL_BOUND, Arrays, Layout
+from steadygrad.policies.parts import LARGEST_REAL_BOUND
+from steadygrad.policies.spaces import Arrays, Layout
 
 HostBackend = Literal["envpool", "gymnasium"]
 

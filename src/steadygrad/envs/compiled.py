@@ -12,7 +12,7 @@ from steadygrad.errors import InputError
 from steadygrad.policies.spaces import Layout
 from steadygrad.policies.task import Task
 from steadygrad.randomness import as_key
-from steadygrad.user_code import headline
+from steadygrad.user_code import cannot_compile
 
 Transition = tuple[Any, Float[Array, ""] | float, Bool[Array, ""] | bool]
 
@@ -54,8 +54,7 @@ def read_task(env: CompiledEnv) -> Task:
     except InputError:
         raise
     except Exception as error:
-        problem = headline(error)
-        raise InputError(f"{type(env).__name__} cannot be compiled: {problem}") from error
+        raise cannot_compile(type(env).__name__, error) from error
 
     def shapes(tree: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf.shape, tree)

@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float64, Int
 from steadygrad.envs.buffers import Buffers
 from steadygrad.envs.contract import Contract, CopyError
 from steadygrad.errors import RunError
-from steadygrad.policies.spaces import FLOAT32_MAX, Arrays
+from steadygrad.policies.parts import FLOAT32_MAX
+from steadygrad.policies.spaces import Arrays
 
 
 class Step(NamedTuple):
@@ -33,7 +34,6 @@ class Simulator(ABC):
     """Checks and reports each step. Subclasses only fill the buffers."""
 
     description: str
-    can_pause = True  # if not, an inactive copy plays on and its rows are discarded
 
     def __init__(self, contract: Contract, buffers: Buffers) -> None:
         self.copies = len(buffers.seeds)

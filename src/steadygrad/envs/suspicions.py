@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from steadygrad.envs.trial import Trial
-from steadygrad.policies.spaces import Part
+from steadygrad.policies.parts import Part
 
 FEWEST_EPISODES = 3  # for a pattern
 SHORTEST_TIME_LIMIT = 5

@@ -13,7 +13,8 @@ from steadygrad.envs.backends import open_simulator, random_actions
 from steadygrad.envs.environment import Environment
 from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.errors import InputError
-from steadygrad.policies.spaces import Arrays, Part
+from steadygrad.policies.parts import Part
+from steadygrad.policies.spaces import Arrays
 from steadygrad.randomness import Stream, environment_seeds, generator
 
 REPLAYED_STEPS = 20

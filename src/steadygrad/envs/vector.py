@@ -26,9 +26,10 @@ from steadygrad.policies.spaces import Arrays, Layout
 
 
 class VectorAdapter(Simulator):
-    """In next-step mode an ending is followed by one row that is not valid."""
+    """In next-step mode an ending is followed by one row that is not valid.
 
-    can_pause = False
+    It cannot pause one copy, so an inactive one plays on and its rows are discarded.
+    """
 
     def __init__(self, env: VectorEnv) -> None:
         self._env = env

@@ -8,12 +8,13 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.estimators.base import Estimator, PerRow, PerStep, Step, Terms
-from steadygrad.estimators.psi import InState, Shape, curvature, slope
+from steadygrad.estimators.psi import InState, LearnedPsi, Shape, curvature, slope
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.trainable import Descent, Scalar
 from steadygrad.randomness import split
 from steadygrad.rollout import Action, Rollout
+from steadygrad.samples import map_steps
 
 
 class Correction(NamedTuple):
@@ -38,6 +39,19 @@ class Correction(NamedTuple):
         else:
             spread = 0.5 * self.curvature * policy.std**2
         return (self.slope * policy.mean + spread).sum(-1) + policy.expected(self.table)
+
+
+def psi_and_correction(
+    learned: LearnedPsi, rollout: Rollout, at: Float[Array, "time copies dimensions"], order: int
+) -> tuple[PerStep, Correction]:
+    """ψ of each step's action, and the correction from ψ's derivatives at the point `at`."""
+
+    def evaluate(rows: Any) -> tuple[PerRow, Correction]:
+        observation, policy, action, at = rows
+        psi = learned(observation, policy)
+        return psi(action), Correction.of(psi, at, order)
+
+    return map_steps(rollout, evaluate, (rollout.observation, rollout.policy, rollout.action, at))
 
 
 class ControlState(NamedTuple):

@@ -8,12 +8,17 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from steadygrad.estimators.base import PerRow, PerStep, Step
-from steadygrad.estimators.control import ControlState, ControlVariate, Correction
+from steadygrad.estimators.control import (
+    ControlState,
+    ControlVariate,
+    Correction,
+    psi_and_correction,
+)
 from steadygrad.estimators.psi import Form, InState, LearnedPsi, Psi
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.rollout import Action, Rollout
-from steadygrad.samples import Samples, map_steps
+from steadygrad.samples import Samples
 
 
 @dataclass
@@ -30,12 +35,7 @@ class Stein(ControlVariate):
     def control(
         self, state: LearnedPsi, rollout: Rollout, advantage: PerStep
     ) -> tuple[PerStep, Correction]:
-        def evaluate(rows: Any) -> tuple[PerRow, Correction]:
-            observation, policy, action = rows
-            psi = state(observation, policy)
-            return psi(action), Correction.of(psi, action.continuous, self.order)
-
-        return map_steps(rollout, evaluate, (rollout.observation, rollout.policy, rollout.action))
+        return psi_and_correction(state, rollout, rollout.action.continuous, self.order)
 
     def gain(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
         """ρ (Â − ψ) + ψ(s, μ + σξ), with ξ fixed."""

@@ -11,14 +11,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.estimators.base import PerRow, PerStep, Step
-from steadygrad.estimators.control import ControlState, ControlVariate, Correction
+from steadygrad.estimators.control import (
+    ControlState,
+    ControlVariate,
+    Correction,
+    psi_and_correction,
+)
 from steadygrad.estimators.psi import LearnedPsi, Psi
 from steadygrad.estimators.returns import discounted_sum
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.trainable import Descent, Scalar
 from steadygrad.rollout import Rollout
-from steadygrad.samples import Samples, map_steps
+from steadygrad.samples import Samples
 
 
 @dataclass
@@ -36,13 +41,7 @@ class Trajectory(ControlVariate):
     def control(
         self, state: LearnedPsi, rollout: Rollout, advantage: PerStep
     ) -> tuple[PerStep, Correction]:
-        def evaluate(rows: Any) -> tuple[PerRow, Correction]:
-            observation, policy, action = rows
-            psi = state(observation, policy)
-            return psi(action), Correction.of(psi, policy.mean, order=2)
-
-        rows = rollout.observation, rollout.policy, rollout.action
-        psi, correction = map_steps(rollout, evaluate, rows)
+        psi, correction = psi_and_correction(state, rollout, rollout.policy.mean, order=2)
         return discounted_sum(psi, rollout.gamma * self.lam, rollout.ended), correction
 
     def surrogate(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:

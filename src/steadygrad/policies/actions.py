@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies.distributions import Distribution
-from steadygrad.policies.spaces import LARGEST_REAL_BOUND, Part
+from steadygrad.policies.parts import LARGEST_REAL_BOUND, Part
 from steadygrad.policies.task import Task
 from steadygrad.randomness import split
 from steadygrad.rollout import Action

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8
 
 from steadygrad.policies.normalizers import Moments
-from steadygrad.policies.spaces import Layout, Part
+from steadygrad.policies.parts import Part
+from steadygrad.policies.spaces import Layout
 
 Observation = tuple[Shaped[Array, "..."], ...]
 

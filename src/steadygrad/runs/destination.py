@@ -38,6 +38,13 @@ def check_destination(out: Path, planned: Planned) -> None:
             raise InputError(f"{out / place} holds files that are not a run. Choose another --out.")
 
 
+def check_arms(out: Path, planned: Planned) -> None:
+    """`check_destination` for each arm's own folder, whatever else lies beside them."""
+    for arm in {place.parent for place in planned}:
+        own = {Path(p.name): settings for p, settings in planned.items() if p.parent == arm}
+        check_destination(out / arm, own)
+
+
 def unfinished_destination(name: str, planned: Planned) -> Path | None:
     """The default folder in which this same command was interrupted or failed, if there is one."""
     for out in itertools.takewhile(Path.exists, numbered_folders(name)):

@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from steadygrad.errors import InputError
-from steadygrad.runs.files import read_json, write_json, writing
+from steadygrad.runs.files import read_json, write_atomically, write_json, writing
 from steadygrad.runs.history import Budget, History
 from steadygrad.runs.logs import read_episodes
 
@@ -23,6 +23,8 @@ HOME = Path("runs")
 # Two runs that agree on these are the same run.
 IDENTITY = ("env", "env_args", "task", "budget", "seed", "recipe", "init")
 LONGEST_NAME = 80
+
+Files = dict[str, bytes]  # by path within the folder
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,17 @@ class RunFolder:
             status=status["status"],
             env=f"{settings['env']} ({args})" if args else settings["env"],
         )
+
+    def contents(self) -> Files:
+        files = (file for file in self.path.rglob("[!.]*") if file.is_file())
+        return {file.relative_to(self.path).as_posix(): file.read_bytes() for file in files}
+
+    def store(self, files: Files) -> None:
+        """Logs go before the checkpoint that counts their rows, and the status goes last."""
+        for name in sorted(files, key=lambda n: (n == "status.json", n.startswith("checkpoint"))):
+            with writing(self.path):
+                (self.path / name).parent.mkdir(exist_ok=True)
+            write_atomically(self.path / name, files[name])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -150,7 +163,3 @@ def numbered_folders(name: str) -> Iterator[Path]:
     """runs/name, runs/name-2, and so on."""
     yield HOME / name
     yield from (HOME / f"{name}-{number}" for number in itertools.count(2))
-
-
-def fresh_folder(name: str) -> Path:
-    return next(path for path in numbered_folders(name) if not path.exists())

@@ -7,10 +7,11 @@ import onnxruntime
 from jaxtyping import Array, Bool, Float, Shaped
 
 from steadygrad.errors import RunError
-from steadygrad.policies.actions import LARGEST_REAL_BOUND, by_choice
+from steadygrad.policies.actions import by_choice
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
-from steadygrad.policies.spaces import Arrays, Layout, Part
+from steadygrad.policies.parts import LARGEST_REAL_BOUND, Part
+from steadygrad.policies.spaces import Arrays, Layout
 from steadygrad.runs.onnx_graph import NOISE
 from steadygrad.runs.onnx_ports import Ports
 

@@ -18,7 +18,7 @@ from onnx_ir.passes import common as passes
 
 from steadygrad.errors import RunError
 from steadygrad.policies.agent import Agent
-from steadygrad.policies.spaces import Part
+from steadygrad.policies.parts import Part
 from steadygrad.policies.task import Task
 from steadygrad.runs.onnx_ports import BATCH, Port, Ports
 from steadygrad.user_code import headline

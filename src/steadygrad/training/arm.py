@@ -23,7 +23,7 @@ from steadygrad.training.recipe import Recipe
 from steadygrad.training.state import Constants, State
 from steadygrad.training.values import as_text
 from steadygrad.training.warm_start import WarmStart
-from steadygrad.user_code import headline, source_digest
+from steadygrad.user_code import cannot_compile, source_digest
 
 MOST_HOST_COPIES_FOR_EPISODES = 16
 TYPICAL_EPISODE = 200  # only to judge whether worker processes will repay their start
@@ -55,7 +55,13 @@ class Arm:
         warm = None if init is None else WarmStart.of(init, recipe, task)
         inherited = warm.settings if warm else None
         resolved = resolve(recipe, task, budget, environment.own_copies, inherited)
-        learner = Learner(resolved, task, environment.compiled, budget.unit)
+        return cls.assembled(environment, resolved, budget, warm)
+
+    @classmethod
+    def assembled(
+        cls, environment: Environment, resolved: Recipe, budget: Budget, warm: WarmStart | None
+    ) -> Self:
+        learner = Learner(resolved, environment.task, environment.compiled, budget.unit)
         if warm:
             warm.check(resolved, learner.architecture)
         fit = machine.seeds_that_fit(learner)
@@ -86,11 +92,14 @@ class Arm:
             "task": json.loads(json.dumps(task.to_json())),
         }
 
+    @property
+    def users_code(self) -> list[Any]:
+        parts = self.recipe.estimator, self.recipe.network
+        return [*self.environment.code, *(p for p in parts if not isinstance(p, str | None))]
+
     @cached_property
     def _code_digest(self) -> str | None:
-        parts = self.recipe.estimator, self.recipe.network
-        own = [part for part in parts if not isinstance(part, str | None)]
-        return source_digest(*self.environment.code, *own)
+        return source_digest(*self.users_code)
 
     def fresh_state(self, seed: int) -> State:
         state = self.program.init(Constants.of(self.recipe, seed, self.budget))
@@ -122,4 +131,4 @@ class Arm:
         except Exception as error:
             if not self.program.learner.has_users_code:
                 raise
-            raise InputError(f"{self.recipe} cannot be compiled: {headline(error)}") from error
+            raise cannot_compile(self.recipe, error) from error

@@ -46,7 +46,7 @@ class Cohort:
         try:
             states = _stacked([waiting.get(seat, stand_in)[0] for seat in range(self.size)])
             leaves, shape = jax.tree.flatten(jax.device_get(self.program.batched_chunk(states)))
-            results = {s: shape.unflatten(leaf[s] for leaf in leaves) for s in waiting}
+            results = {s: jax.tree.unflatten(shape, [x[s] for x in leaves]) for s in waiting}
         except BaseException as error:
             for _, answer in waiting.values():
                 answer.set_exception(error)

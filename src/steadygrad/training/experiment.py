@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from steadygrad.errors import InputError
+from steadygrad.errors import InputError, RunError
 from steadygrad.runs import destination
 from steadygrad.runs.folder import RunFolder, folder_name
 from steadygrad.training.arm import Arm
@@ -26,79 +27,109 @@ class Outcome:
     errors: dict[Path, Exception] = field(default_factory=dict)
     reused: int = 0  # runs that had finished before this command
 
-
-def run_experiment(
-    arms: Sequence[Arm],
-    seeds: range,
-    out: Path | None,
-    name: str,
-    control: Control,
-    described: bool,
-    placement: Placement,
-) -> Outcome:
-    """Train every arm on every seed. Nothing is written until all has been checked and compiled.
-
-    Without `out`, an interrupted run is only taken up if text `described` all of it: two Python
-    objects can look alike in the settings, and differ.
-    """
-    jobs = _jobs(arms, seeds)
-    planned = {j.place: j.arm.settings(j.seed) | {"arm": arms.index(j.arm)} for j in jobs}
-    if out is not None:
-        destination.check_destination(out, planned)
-    elif described:
-        out = destination.unfinished_destination(name, planned)
-    pending = [job for job in jobs if not out or not _has_finished(out, job)]
-
-    control.progress.begin([str(arm.recipe) for arm in arms], len(seeds))
-    began = time.perf_counter()
-    waves = placement.prepare(jobs, pending)
-    compiled = time.perf_counter()
-
-    out = out or destination.claim_destination(name)
-    destination.check_destination(out, planned)
-    folders = {job: RunFolder(out / job.place) for job in jobs}
-    for job in pending:
-        if folders[job].settings_file.exists():  # a damaged checkpoint is bad input, said at once
-            starting_point(folders[job], job.arm.fresh_state(job.seed))
-            if destination.code_changed(folders[job], planned[job.place]):
-                log.warning("%s continues with code that has changed.", folders[job].path)
-    for job in jobs:
-        folders[job].create(planned[job.place])
-    outcome = Outcome(
-        out, list(folders.values()), compiled - began, reused=len(jobs) - len(pending)
-    )
-    for job in set(jobs) - set(pending):
-        control.progress.advance(str(job.arm.recipe), job.seed, 1, float("nan"))
-
-    def train(job: Job) -> None:
-        try:
-            placement.train(job, folders[job], control)
-        except Exception as error:  # one seed's failure is not the others'
-            outcome.errors[folders[job].path] = error
-        except BaseException as error:
-            control.stop_all(error)
-
-    _run_in_threads(train, waves, control)
-    outcome.train_seconds = time.perf_counter() - compiled
-    if control.interruption:
-        log.warning("Saved in %s. The same command continues from there.", out)
-        raise control.interruption
-    return outcome
+    def raise_if_all_failed(self) -> None:
+        if len(self.errors) == len(self.folders):
+            path, error = next(iter(self.errors.items()))
+            if not isinstance(error, InputError | RunError):
+                raise error
+            others = f" All {len(self.errors)} runs failed." if len(self.errors) > 1 else ""
+            raise RunError(f"{path}: {error}{others}") from error
 
 
-def _jobs(arms: Sequence[Arm], seeds: range) -> list[Job]:
-    if len(arms) * len(seeds) > MOST_RUNS:
-        raise InputError(f"That is {len(arms) * len(seeds):,} runs; the limit is {MOST_RUNS:,}.")
+@dataclass(frozen=True)
+class Experiment:
+    """Trains jobs. Nothing is written until all of them have been checked and compiled."""
+
+    placement: Placement
+    control: Control
+
+    def run(self, jobs: list[Job], out: Path | None, name: str, resumable: bool) -> Outcome:
+        """In a folder of their own. Without `out`, it is new or one where they were interrupted."""
+        planned = _planned(jobs)
+        if out is None and resumable:
+            out = destination.unfinished_destination(name, planned)
+        check = partial(destination.check_destination, planned=planned)
+        return self._run(jobs, planned, out, name, check)
+
+    def add(self, jobs: list[Job], out: Path) -> Outcome:
+        """In a folder that they share with other arms."""
+        planned = _planned(jobs)
+        return self._run(jobs, planned, out, "", partial(destination.check_arms, planned=planned))
+
+    def _run(
+        self,
+        jobs: list[Job],
+        planned: destination.Planned,
+        out: Path | None,
+        name: str,
+        check: Callable[[Path], None],
+    ) -> Outcome:
+        control = self.control
+        if out is not None:
+            check(out)
+        pending = [job for job in jobs if not out or not _has_finished(out, job)]
+        labels = list(dict.fromkeys(str(job.arm.recipe) for job in jobs))
+        control.progress.begin(labels, len(jobs) // len(labels))
+        began = time.perf_counter()
+        waves = self.placement.prepare(jobs, pending)
+        compiled = time.perf_counter()
+
+        out = out or destination.claim_destination(name)
+        check(out)
+        folders = {job: RunFolder(out / job.place) for job in jobs}
+        for job in pending:
+            if folders[job].settings_file.exists():  # a damaged checkpoint is bad input
+                starting_point(folders[job], job.arm.fresh_state(job.seed))
+                if destination.code_changed(folders[job], planned[job.place]):
+                    log.warning("%s continues with code that has changed.", folders[job].path)
+        for job in jobs:
+            folders[job].create(planned[job.place])
+        reused = set(jobs) - set(pending)
+        outcome = Outcome(out, list(folders.values()), compiled - began, reused=len(reused))
+        for job in reused:
+            control.progress.advance(str(job.arm.recipe), job.seed, 1, float("nan"))
+
+        def train(job: Job) -> None:
+            try:
+                self.placement.train(job, folders[job], control)
+            except Exception as error:  # one seed's failure is not the others'
+                outcome.errors[folders[job].path] = error
+            except BaseException as error:
+                control.stop_all(error)
+
+        _run_in_threads(train, waves, control)
+        outcome.train_seconds = time.perf_counter() - compiled
+        if control.interruption:
+            log.warning("Saved in %s. The same command continues from there.", out)
+            raise control.interruption
+        return outcome
+
+
+def jobs_for(arms: Sequence[Arm], seeds: range) -> list[Job]:
+    """Every arm on every seed, with a folder for each arm if there are several."""
+    check_count(len(arms) * len(seeds))
     labels = [str(arm.recipe) for arm in arms]
     if repeated := {label for label in labels if labels.count(label) > 1}:
         raise InputError(f"{repeated.pop()} is there twice. Give each its own label=.")
     names = [folder_name(label) for label in labels]
     if len({name.lower() for name in names}) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-    folders = [Path()] if len(arms) == 1 else [Path(name) for name in names]
-    # Seed by seed, so that an interrupted comparison has something of every arm.
-    pairs = list(zip(arms, folders, strict=True))
-    return [Job(arm, seed, folder / f"seed-{seed}") for seed in seeds for arm, folder in pairs]
+    return jobs_in(dict(zip(arms, [""] if len(arms) == 1 else names, strict=True)), seeds)
+
+
+def jobs_in(folders: dict[Arm, str], seeds: Sequence[int]) -> list[Job]:
+    """Seed by seed, so that an interrupted comparison has something of every arm."""
+    return [Job(arm, s, Path(name, f"seed-{s}")) for s in seeds for arm, name in folders.items()]
+
+
+def check_count(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"That is {runs:,} runs; the limit is {MOST_RUNS:,}.")
+
+
+def _planned(jobs: list[Job]) -> destination.Planned:
+    order = {arm: number for number, arm in enumerate(dict.fromkeys(job.arm for job in jobs))}
+    return {job.place: job.arm.settings(job.seed) | {"arm": order[job.arm]} for job in jobs}
 
 
 def _has_finished(out: Path, job: Job) -> bool:

@@ -26,7 +26,7 @@ from steadygrad.policies.flat import Flat
 from steadygrad.randomness import Stream, generator, key_for, key_table
 from steadygrad.rollout import Rollout
 from steadygrad.training import machine
-from steadygrad.user_code import headline
+from steadygrad.user_code import cannot_compile
 
 Outcome = TypeVar("Outcome")
 
@@ -206,8 +206,7 @@ def _start(probe: Probe, frozen: Frozen, view: Rollout) -> None:
     except Exception as error:
         if isinstance(error, InputError) or probe.recipe.estimator is None:
             raise
-        problem = headline(error)
-        raise InputError(f"{probe.recipe} cannot be compiled: {problem}") from error
+        raise cannot_compile(probe.recipe, error) from error
 
 
 def _gradient(probe: Probe, frozen: Frozen, view: Rollout, number: int) -> np.ndarray:

@@ -1,0 +1,70 @@
+"""What `tune` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from steadygrad.analysis.comparison import Comparison
+from steadygrad.analysis.tables import Cell, Result, Table
+from steadygrad.analysis.verdict import METRICS
+from steadygrad.training.recipe import Recipe
+from steadygrad.training.search import Space
+from steadygrad.training.tuning import Trial
+
+TRIALS_SHOWN = 8
+
+
+def ranked(trials: list[Trial]) -> list[Trial]:
+    """Best first. A trial that left early never ranks above one that trained on every seed."""
+    order = "failed", "pruned", "complete"
+    return sorted(trials, key=lambda t: (order.index(t.state), t.score, -t.number), reverse=True)
+
+
+def trial_table(trials: list[Trial], metric: str) -> Table:
+    rows: list[list[Cell]] = [
+        [str(t.number), t.state, len(t.scores), next(iter(t.score), None), *t.settings.values()]
+        for t in trials
+    ]
+    return Table(("trial", "state", "seeds", METRICS[metric], *trials[0].settings), rows)
+
+
+@dataclass(repr=False, eq=False)
+class Tuning(Result):
+    recipe: Recipe  # the winner
+    trials: list[Trial]
+    space: Space
+    metric: str
+    confirmation: Comparison  # the winner and the defaults, on fresh seeds
+    config: Path
+    study: Any  # Optuna's, for its plots
+
+    def __post_init__(self) -> None:
+        self.failed = self.confirmation.failed
+
+    def table(self) -> Table:
+        best = trial_table(ranked(self.trials)[:TRIALS_SHOWN], self.metric)
+        states = [trial.state for trial in self.trials]
+        title = (
+            f"The best of {len(states)} trials "
+            f"({states.count('pruned')} pruned, {states.count('failed')} failed)"
+        )
+        searched = ", ".join(f"{key}={values}" for key, values in self.space.items())
+        problems = [f"Trial {t.number}: {t.problem}" for t in self.trials if t.problem][:1]
+        luck = "The winner's score here is partly luck, so rely on the fresh seeds below."
+        return Table(best.columns, best.rows, title, [f"Searched {searched}. {luck}", *problems])
+
+    def tables(self) -> list[Table]:
+        fresh = self.confirmation.table()
+        use = f"The winner is {self.recipe}. To train it: steadygrad train --config {self.config}"
+        title = f"On fresh seeds: {fresh.title}"
+        return [self.table(), Table(fresh.columns, fresh.rows, title, [*fresh.notes, use])]
+
+    def to_json(self) -> dict[str, Any]:
+        trials = [
+            {"number": t.number, "state": t.state, "settings": t.settings, "problem": t.problem}
+            | {"score": next(iter(t.score), None), "per_seed": [score for score, _ in t.scores]}
+            for t in self.trials
+        ]
+        search = {key: str(values) for key, values in self.space.items()}
+        named = {"recipe": str(self.recipe), "config": str(self.config), "metric": self.metric}
+        return self.confirmation.to_json() | named | {"search": search, "trials": trials}

@@ -1,0 +1,109 @@
+"""The folder of a search: its trials' runs, the confirmation, and the winner's config."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from steadygrad.analysis.comparison import Comparison
+from steadygrad.analysis.curves import score_seeds
+from steadygrad.analysis.tuning_result import Tuning, ranked, trial_table
+from steadygrad.commands.config import config_text
+from steadygrad.commands.training import Request
+from steadygrad.errors import InputError, RunError
+from steadygrad.runs.destination import claim_destination
+from steadygrad.runs.files import write_atomically
+from steadygrad.runs.folder import HOME, find_runs, fingerprint, folder_name
+from steadygrad.training import search
+from steadygrad.training.arm import Arm
+from steadygrad.training.experiment import check_count, jobs_in
+from steadygrad.training.health import DivergedError
+from steadygrad.training.meaning import in_effect
+from steadygrad.training.recipe import Recipe
+from steadygrad.training.tuning import Score, Search, Settings, Trial
+
+TRIALS, FRESH = "trials", "fresh"
+
+
+class Study:
+    def __init__(
+        self, asked: Request, base: Recipe, ranges: Any, metric: str, arguments: dict[str, Any]
+    ) -> None:
+        self.asked, self.base, self.metric, self.arguments = asked, base, metric, arguments
+        self.defaults = asked.arms[0]
+        usable = in_effect(self.defaults.recipe, self.defaults.environment.task)
+        if self.defaults.warm_start:
+            usable.pop("init_std", None)
+        self.space = search.space(base, usable, ranges)
+        self.out = asked.out or self._default_folder()
+        for run in find_runs(self.out):
+            if run.path.parent.parent not in (self.out / TRIALS, self.out / FRESH):
+                raise InputError(f"{self.out} holds another run, {run.path}. Choose another --out.")
+
+    def run(self, trials: int, parallel: int, fresh_seeds: int) -> Tuning:
+        seeds, began = self.asked.seeds, time.perf_counter()
+        check_count(trials * len(seeds) + 2 * fresh_seeds)
+        searching = Search(self.space, seeds, self._play, lambda trial: self._arm(trial.settings))
+        tried = searching.run(trials, parallel)
+        best = ranked(tried)[0]
+        if best.state != "complete":
+            ran = any(self.out.glob(f"{TRIALS}/*"))
+            raise (RunError if ran else InputError)(f"Every trial failed. {best.problem}")
+
+        winner, config = self.base.replace(**best.settings), self.out / "best.toml"
+        write_atomically(self.out / "trials.csv", trial_table(tried, self.metric).csv().encode())
+        write_atomically(config, self._config(winner).encode())
+        finalists = {"tuned": best.settings, "defaults": {}}
+        arms = {self._arm(chosen, label): _folder(chosen) for label, chosen in finalists.items()}
+        jobs = jobs_in(arms, range(seeds.stop, seeds.stop + fresh_seeds))
+        confirmation = Comparison.saved(self.asked.experiment.add(jobs, self.out / FRESH), began)
+        return Tuning(winner, tried, self.space, self.metric, confirmation, config, searching.study)
+
+    def _play(self, trials: list[Trial], seed: int) -> list[Score]:
+        # Trials with the same settings share their runs.
+        distinct = {_folder(trial.settings): trial for trial in reversed(trials)}
+        arms = {self._arm(t.settings, f"trial {t.number}"): name for name, t in distinct.items()}
+        outcome = self.asked.experiment.add(jobs_in(arms, [seed]), self.out / TRIALS)
+        if not any(isinstance(error, DivergedError) for error in outcome.errors.values()):
+            outcome.raise_if_all_failed()  # such as a full disk, for which no setting is to blame
+        folders = dict(zip(distinct, outcome.folders, strict=True))
+
+        def score(trial: Trial) -> Score:
+            folder = folders[_folder(trial.settings)]
+            (scored,) = score_seeds([folder.history()])
+            if folder.path in outcome.errors or scored.final is None or scored.auc is None:
+                trial.problem = str(outcome.errors.get(folder.path, "No episode ended."))
+                return None
+            pair = scored.final, scored.auc
+            return pair if self.metric == "final" else pair[::-1]
+
+        return [score(trial) for trial in trials]
+
+    def _arm(self, settings: Settings, label: str = "") -> Arm:
+        recipe, defaults = self.base.replace(**settings, label=label), self.defaults
+        return Arm.of(defaults.environment, recipe, defaults.budget, self.arguments["init"])
+
+    def _default_folder(self) -> Path:
+        """The same command finds the same one again, unless it was given Python objects."""
+        name = self.asked.name(f"tune-{self.base.name}")
+        if not self.asked.described:
+            return claim_destination(name)
+        settings = self.defaults.settings(self.asked.seeds.start)
+        identity = fingerprint(settings), settings["code"], self.metric, len(self.asked.seeds)
+        return HOME / f"{name}-{_digest([identity, {k: str(v) for k, v in self.space.items()}])}"
+
+    def _config(self, winner: Recipe) -> str:
+        budget, given = self.defaults.budget, self.arguments
+        kept = {key: given[key] for key in ("env", "init", "env_args") if given[key]}
+        kept |= {"backend": given["backend"]} if given["backend"] != "auto" else {}
+        return config_text(kept | {budget.unit: budget.amount}, winner)
+
+
+def _folder(settings: Settings) -> str:
+    listed = "-".join(f"{key}-{value}" for key, value in settings.items())
+    return f"{folder_name(listed)}-{_digest(settings)}" if settings else "defaults"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
