@@ -142,11 +142,11 @@ def test_saved_files_keep_hostile_labels_as_text(arm, tmp_path):
 def test_a_full_disk_leaves_the_earlier_report(arm, tmp_path, monkeypatch):
     (tmp_path / "table.md").write_text("earlier")
 
-    def write_bytes(path, content):
-        path.write_text("half")
-        raise OSError(28, "No space left on device")
+    def room_for_two_files(descriptor):
+        if len(list(tmp_path.glob(".*"))) > 2:
+            raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("pathlib.Path.write_bytes", write_bytes)
+    monkeypatch.setattr("os.fsync", room_for_two_files)
     with pytest.raises(RunError, match="No space"):
         Comparison.of(arm("a", [1])).save(tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]

@@ -54,7 +54,7 @@ def test_reduced_frames_keep_motion_and_exact_places():
     )
     assert (difference[7, 50], difference[6, 50], difference[5, 50]) == (254, 0, 127)
     rows = np.linspace(0, 79, 20)
-    assert_allclose(coarse.sum(2) @ rows, [7, 1, 1], atol=1e-4)
+    assert_allclose(coarse.sum(2) @ rows / 2, [7, 1, 1], atol=1e-4)
 
 
 def test_pong_frames_are_never_applied_to_another_game():

@@ -13,7 +13,7 @@ from steadygrad.analysis.statistics import Summary
 from steadygrad.analysis.tables import Result, Table
 from steadygrad.analysis.verdict import Difference, pairwise_differences, verdict
 from steadygrad.errors import InputError
-from steadygrad.runs.files import write_atomically, writing
+from steadygrad.runs.files import write_together, writing
 from steadygrad.runs.history import History
 
 if TYPE_CHECKING:
@@ -94,13 +94,12 @@ class Comparison(Result):
         }
 
     def save(self, folder: Path) -> list[Path]:
-        """Write table.md, table.csv, curves.png and report.html, each whole or not at all."""
+        """Write table.md, table.csv, curves.png and report.html, all of them or none."""
         folder, contents = Path(folder), self._render()
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         self.files = [folder / name for name in FILE_NAMES]
-        for file, content in zip(self.files, contents, strict=True):
-            write_atomically(file, content)
+        write_together(dict(zip(self.files, contents, strict=True)))
         return self.files
 
     def _render(self) -> tuple[bytes, bytes, bytes, bytes]:

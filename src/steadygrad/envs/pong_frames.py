@@ -28,7 +28,10 @@ _TENT = _tent_filter()
 
 
 def _coarse(screens: Screens) -> Float[np.ndarray, "copies cells cells"]:
-    return _TENT @ lit(screens).astype(np.float32) @ _TENT.T
+    pixels = lit(screens).astype(np.float32)
+    # Every lit column counts the same. By area, the paddles would drown out the ball.
+    pixels *= 2 / np.maximum(pixels.sum(1, keepdims=True), 1)
+    return _TENT @ pixels @ _TENT.T
 
 
 def _with_changes(history: Float[np.ndarray, "copies 3 cells cells"]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,22 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
+    with _staged(path, content) as partial:
+        if keep_old_as and path.exists():
+            path.replace(keep_old_as)
+        partial.replace(path)
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Replace none of the files until all of the new ones are on the disk."""
+    with ExitStack() as stack:
+        staged = {path: stack.enter_context(_staged(path, contents[path])) for path in contents}
+        for path, partial in staged.items():
+            partial.replace(path)
+
+
+@contextmanager
+def _staged(path: Path, content: bytes) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
@@ -29,9 +45,7 @@ def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            if keep_old_as and path.exists():
-                path.replace(keep_old_as)
-            partial.replace(path)
+            yield partial
         finally:
             partial.unlink(missing_ok=True)
 
