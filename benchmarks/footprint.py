@@ -69,6 +69,9 @@ if __name__ == "__main__":
         # The first fills the compilation cache, which would otherwise set its peak.
         _, usual, longer = (peak_megabytes(*run, n) for n in (steps, steps, 10 * steps))
         print(f"{backend}: {usual:.0f} MB at {steps:,} steps, {longer:.0f} MB at ten times that")
+    workload = "ppo:envs=16,horizon=128,minibatches=32,epochs=10"
+    megabytes = peak_megabytes("train", "HalfCheetah-v5", workload, "--steps", 200_000)
+    print(f"HalfCheetah: {megabytes:.0f} MB")
     for env, size in (("CartPole-v1", 4), ("Pendulum-v1", 3)):
         sampled, greedy = (act_microseconds(env, size, greedy) for greedy in (False, True))
         print(f"act on {env}: {sampled:.0f} µs sampled, {greedy:.0f} µs greedy")

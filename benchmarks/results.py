@@ -1,11 +1,10 @@
-"""Run a config and write each seed's result beside it: python benchmarks/results.py CONFIG
+"""Run a config and write its results beside it: python benchmarks/results.py COMMAND CONFIG
 
 Runs that have finished are not trained again.
 """
 
 import argparse
 import csv
-import tomllib
 from pathlib import Path
 
 import steadygrad as sg
@@ -13,14 +12,24 @@ import steadygrad as sg
 EPISODES = 20
 
 
-def row(run, play):
-    history = run.history
-    named = {"env": history.env, "recipe": history.label, "seed": run.seed, "steps": run.steps}
-    scores = {"final_return": run.final_return}
-    if play:
-        for name, greedy in (("sampled", False), ("greedy", True)):
+def seed_rows(result, play):
+    for run in result.runs:
+        history = run.history
+        early = history.returns[history.steps <= max(run.steps / 10, history.steps[0])]
+        scores = {"first_return": early.mean(), "final_return": run.final_return}
+        for name, greedy in [("sampled", False), ("greedy", True)] * play:
             scores[name] = sg.eval(run, episodes=EPISODES, greedy=greedy).mean
-    return named | {name: round(score, 1) for name, score in scores.items()}
+        named = {"recipe": history.label, "seed": run.seed, "steps": run.steps}
+        yield named | {name: round(score, 1) for name, score in scores.items()}
+
+
+def meter_rows(reading):
+    for row in reading.rows:
+        numbers = {name: row[name] for name in ("variance", "bias2", "mse", "cut")}
+        numbers |= zip(("cut_low", "cut_high"), row["cut_ci"], strict=True)
+        numbers |= {part: row["split"][part] for part in ("state", "action", "trajectory")}
+        named = {"recipe": row["name"], "biased": row["biased"]}
+        yield named | {name: f"{number:.4g}" for name, number in numbers.items()}
 
 
 def write(path, rows):
@@ -32,11 +41,14 @@ def write(path, rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", choices=["train", "compare", "variance"])
     parser.add_argument("config", type=Path)
     parser.add_argument("--play", action="store_true", help="also score each final policy")
-    arguments = parser.parse_args()
-    config = arguments.config
-    command = sg.compare if "recipes" in tomllib.loads(config.read_text()) else sg.train
-    print(result := command(config=config))
-    runs = [run for each in result.each.values() for run in each.runs]
-    write(config.with_suffix(".csv"), [row(run, arguments.play) for run in runs])
+    command, config, play = vars(parser.parse_args()).values()
+    print(results := getattr(sg, command)(config=config))
+    rows = [
+        {"env": env} | row
+        for env, result in results.each.items()
+        for row in (meter_rows(result) if command == "variance" else seed_rows(result, play))
+    ]
+    write(config.with_suffix(".csv"), rows)
