@@ -13,6 +13,14 @@ def make(name):
     return getattr(busy_env, name.partition(":")[2])() if ":" in name else gym.make(name)
 
 
+def print_rate(model, steps):
+    model.learn(1)
+    began = time.perf_counter()
+    model.learn(steps)
+    print(json.dumps(model.num_timesteps / (time.perf_counter() - began)))
+    model.env.close()
+
+
 def main(library, algorithm, vector, env, steps, envs, horizon, minibatches, epochs):
     import torch
     from stable_baselines3.common import vec_env
@@ -25,11 +33,7 @@ def main(library, algorithm, vector, env, steps, envs, horizon, minibatches, epo
     model = getattr(importlib.import_module(library), algorithm)(
         "MlpPolicy", copies, n_steps=horizon, batch_size=envs * horizon // minibatches, **passes
     )
-    model.learn(1)
-    began = time.perf_counter()
-    model.learn(steps)
-    print(json.dumps(model.num_timesteps / (time.perf_counter() - began)))
-    copies.close()
+    print_rate(model, steps)
 
 
 if __name__ == "__main__":

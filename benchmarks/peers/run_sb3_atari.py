@@ -2,9 +2,9 @@
 
 import json
 import sys
-import time
 
 import ale_py  # noqa: F401  (it registers the games)
+from peers.run_sb3 import print_rate
 from stable_baselines3 import PPO
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.env_util import make_atari_env
@@ -18,11 +18,7 @@ def main(vector, env, steps, envs, horizon, minibatches, epochs):
     copies = vec_env.VecFrameStack(games, 4)
     rows = envs * horizon // minibatches
     model = PPO("CnnPolicy", copies, n_steps=horizon, batch_size=rows, n_epochs=epochs)
-    model.learn(1)
-    began = time.perf_counter()
-    model.learn(steps)
-    print(json.dumps(model.num_timesteps / (time.perf_counter() - began)))
-    copies.close()
+    print_rate(model, steps)
 
 
 if __name__ == "__main__":
