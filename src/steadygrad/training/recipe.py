@@ -172,18 +172,18 @@ class Recipe(BaseModel):
         if isinstance(recipe, Recipe):
             return recipe
         if isinstance(recipe, Mapping):
-            return cls(**{_key(key): value for key, value in recipe.items()})
+            return cls(**{setting_name(key): value for key, value in recipe.items()})
         if not isinstance(recipe, str):
             raise InputError(f"A recipe is a string such as 'ppo:lr=1e-3', not {recipe!r:.60}.")
         name, _, listed = recipe.partition(":")
         settings: dict[str, Any] = {}
         for item in filter(str.strip, listed.split(",")):
             key, equals, value = item.partition("=")
-            if not equals or _key(key) == "name":
+            if not equals or setting_name(key) == "name":
                 raise InputError(f"In {recipe}, {item.strip()!r} is not of the form key=value.")
-            if _key(key) in settings:
-                raise InputError(f"{recipe} sets {_key(key)} twice.")
-            settings[_key(key)] = value.strip()
+            if setting_name(key) in settings:
+                raise InputError(f"{recipe} sets {setting_name(key)} twice.")
+            settings[setting_name(key)] = value.strip()
         return cls(name, **{"label": recipe.strip(), **settings})
 
     @classmethod
@@ -216,5 +216,5 @@ SETTINGS = {
 }
 
 
-def _key(text: str) -> str:
+def setting_name(text: str) -> str:
     return str(text).strip().lower().replace("-", "_")

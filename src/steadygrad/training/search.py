@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from steadygrad.errors import InputError
-from steadygrad.training.recipe import Recipe
+from steadygrad.training.recipe import Recipe, setting_name
 from steadygrad.training.values import as_text
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def _read(asked: Any) -> dict[str, str]:
         joined = ",".join(map(str, asked)) if isinstance(asked, list | tuple) else str(asked or "")
         items = [item for item in joined.split(",") if item.strip()]
     pairs = [item.partition("=") for item in items]
-    ranges = {key.strip().lower().replace("-", "_"): text.strip() for key, _, text in pairs}
+    ranges = {setting_name(key): text.strip() for key, _, text in pairs}
     if len(ranges) < len(pairs) or not all(ranges.values()):
         raise InputError("--search takes each setting once, as KEY=LOW..HIGH or KEY=A|B|C.")
     return ranges
