@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from steadygrad import pair
 from steadygrad.randomness import shuffle
 from steadygrad.rollout import Rollout
 
@@ -76,8 +77,7 @@ class Samples:
         if self.capacity == self._block_size:
             return of_block(*self._block(0))
         shapes = jax.eval_shape(lambda: of_block(*self._block(0)))
-        return jax.lax.fori_loop(
-            0,
+        return pair.fold(
             self._blocks,
             lambda number, total: jax.tree.map(jnp.add, total, of_block(*self._block(number))),
             jax.tree.map(jnp.zeros_like, shapes),
@@ -99,7 +99,8 @@ class Samples:
 
     @property
     def _block_size(self) -> int:
-        fewest_blocks = -(-self.capacity // block_limit())
+        devices = pair.devices_folding()
+        fewest_blocks = devices * -(-self.capacity // (devices * block_limit()))
         return -(-self.capacity // fewest_blocks)
 
     @property
@@ -128,7 +129,7 @@ def map_steps(rollout: Rollout, per_row: Callable[[Any], Total], rows: PyTree[Ar
         )
 
     empty = jax.tree.map(lambda leaf: jnp.zeros((most_blocks, *leaf.shape), leaf.dtype), shapes)
-    return jax.tree.map(unpack, jax.lax.fori_loop(0, samples._blocks, fill, empty))
+    return jax.tree.map(unpack, pair.fold(samples._blocks, fill, empty))
 
 
 def _take(array: Array, index: Int[Array, " rows"]) -> Array:

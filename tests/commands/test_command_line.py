@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import COMMAND, QUICK, TESTS, command, command_json, files_of
 
@@ -61,6 +62,16 @@ def test_two_devices_and_two_threads_train_alike():
     assert sg.load(paired["dir"]).value(seen) == pytest.approx(threaded.value(seen), rel=1e-3)
     expected = threaded.probabilities(seen)
     assert sg.load(paired["dir"]).probabilities(seen) == pytest.approx(expected, abs=1e-4)
+
+
+def test_two_devices_that_halve_each_minibatch_train_like_one():
+    env, seen = f"{TESTS}/learning_envs.py:picture", np.full((12, 12, 3), 99, np.uint8)
+    recipe = "ppo:envs=3,horizon=7,minibatches=2,epochs=2,hidden=8,optimizer=sgd,lr=0.1"
+    (halved,) = command_json("train", env, recipe, "--steps", 42)["runs"]
+    whole = sg.train(env, recipe, steps=42).policy
+    assert sg.load(halved["dir"]).value(seen) == pytest.approx(whole.value(seen), rel=1e-4)
+    expected = whole.probabilities(seen)
+    assert sg.load(halved["dir"]).probabilities(seen) == pytest.approx(expected, abs=1e-5)
 
 
 def test_json_is_alone_on_standard_output_though_the_environment_prints():

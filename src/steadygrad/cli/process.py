@@ -16,14 +16,14 @@ def configure() -> None:
     for name, value in {
         "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("steadygrad") / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "JAX_NUM_CPU_DEVICES": "2",  # for training.pair
+        "JAX_NUM_CPU_DEVICES": "2",  # for steadygrad.pair
     }.items():
         os.environ.setdefault(name, value)
     if sys.platform == "linux":  # each seed in a GPU's batch keeps files open
         import resource
 
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
+        now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(now, min(most, 2**16)), most))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("steadygrad")

@@ -50,11 +50,11 @@ class CompiledSampler:
             (state, age), playing, at_limit = carry
             observation, mask = self._observe(state), jax.vmap(self.env.action_mask)(state)
             mask = None if mask is None else mask.astype(bool)
-            command, action, policy = agent.decide(observation, mask, noise[t])
+            command, action, policy, value = agent.decide(observation, mask, noise[t])
             after, reward, terminated = self._step(state, command, step_keys[t])
             truncated = age + 1 >= limit
             row = {"observation": observation, "mask": mask, "action": action, "policy": policy}
-            row |= {"reward": reward, "terminated": terminated, "age": age}
+            row |= {"reward": reward, "terminated": terminated, "age": age, "value": value}
             if whole:
                 after, still_playing = _where(playing, after, state), ~(terminated | truncated)
                 return (Position(after, age + 1), playing & still_playing, at_limit), row

@@ -132,7 +132,11 @@ class HostSampler:
 
     def _row(self, decision: Decision, observation: Arrays, mask: Any) -> dict[str, Any]:
         seen = {"observation": observation, "mask": mask, "age": self._age}
-        return seen | {"action": decision.action, "policy": decision.policy}
+        return seen | {
+            "action": decision.action,
+            "policy": decision.policy,
+            "value": decision.value,
+        }
 
     def _assemble(self, parts: list[Any], cuts: dict[tuple[int, int], Arrays]) -> Collected:
         length, columns = self.plan.horizon, self.plan.copies

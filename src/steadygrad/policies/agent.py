@@ -47,6 +47,7 @@ class Decision(NamedTuple):
     command: tuple[Shaped[Array, "rows ..."], ...]  # the action as the environment takes it
     action: Action
     policy: Distribution
+    value: Float[Array, " rows"] | None  # a shared trunk gives it at no cost
 
 
 class Agent(NamedTuple):
@@ -62,9 +63,11 @@ class Agent(NamedTuple):
     def decide(
         self, observation: Observation, mask: Mask, noise: Float[Array, "rows noise"]
     ) -> Decision:
-        policy = self.actor(self.encode(observation), mask)
-        action = actions.sample(self.actor.task, policy, noise)
-        return Decision(actions.to_environment(self.actor.task, action), action, policy)
+        task, outputs = self.actor.task, self.actor.network(self.encode(observation))
+        policy = self.actor.distribution(outputs, mask)
+        action = actions.sample(task, policy, noise)
+        value = outputs[:, -1] if outputs.shape[1] > task.noise_size else None
+        return Decision(actions.to_environment(task, action), action, policy, value)
 
     def value(self, inputs: Inputs) -> Float[Array, " rows"]:
         """The predicted return, in units of `normalizers.reward_unit`."""

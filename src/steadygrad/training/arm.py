@@ -15,7 +15,7 @@ from steadygrad.errors import InputError
 from steadygrad.runs.history import Budget
 from steadygrad.training import machine
 from steadygrad.training.defaults import resolve
-from steadygrad.training.engines import Engine, Laned, compiled_engine
+from steadygrad.training.engines import Engine, engine_for
 from steadygrad.training.learner import Learner
 from steadygrad.training.meaning import in_effect
 from steadygrad.training.program import Program
@@ -94,7 +94,9 @@ class Arm:
 
     @property
     def users_code(self) -> list[Any]:
-        parts = self.recipe.estimator, self.recipe.network
+        # An optimiser's type is Optax's, but its functions may be the user's.
+        optimizer = getattr(self.recipe.optimizer, "update", None)
+        parts = self.recipe.estimator, self.recipe.network, optimizer
         return [*self.environment.code, *(p for p in parts if not isinstance(p, str | None))]
 
     @cached_property
@@ -111,7 +113,7 @@ class Arm:
         """`cores` is this seed's share, and `alone` says that no other is in this process."""
         environment, plan = self.environment, self.program.learner.plan
         if environment.compiled:
-            return compiled_engine(self.program, spare_core=cores > 1, alone=alone)
+            return engine_for(self.program, None, spare_core=cores > 1, alone=alone)
         most = MOST_HOST_COPIES_FOR_EPISODES if plan.whole_episodes else plan.copies
         copies = environment.own_copies or min(plan.copies, most)
         start = partial(
@@ -119,7 +121,7 @@ class Arm:
         )
         has_filler = environment.own_copies is not None
         sampler = HostSampler(start, copies, has_filler, environment.task, plan, seed)
-        return Laned(self.program, sampler)
+        return engine_for(self.program, sampler, spare_core=cores > 1, alone=alone)
 
     def lower(self, engine: Engine) -> list[jax.stages.Lowered]:
         """Trace everything, which is also when a user's estimator or network first runs."""

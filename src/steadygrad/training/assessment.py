@@ -51,12 +51,15 @@ def normalized(raw: Rollout, agent: Agent, gamma: Scalar, reset_at_reward: bool)
     )
 
 
-def valued(rollout: Rollout, agent: Agent) -> Rollout:
+def valued(rollout: Rollout, agent: Agent, known: PerStep | None = None) -> Rollout:
     """With the critic's value of each step's observation and of the one after it."""
     if agent.critic is None:
         zeros = jnp.zeros_like(rollout.reward)
         return replace(rollout, value=zeros, next_value=zeros)
-    value = map_steps(rollout, agent.value, rollout.observation)
+    if known is None:
+        value = map_steps(rollout, agent.value, rollout.observation)
+    else:
+        value = jnp.where(rollout.valid, known, 0)
     next_value = rollout.following(value, agent.value(rollout.last_observation))
     return replace(rollout, value=value, next_value=next_value)
 

@@ -1,16 +1,18 @@
-"""Two ways to run a program's updates: inside one XLA call, or with its lanes on several cores."""
+"""Ways to run a program's updates: many in one XLA call, or one at a time on several cores."""
 
 import threading
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from steadygrad import pair
 from steadygrad.envs.host_sampler import HostSampler
-from steadygrad.training import pair
+from steadygrad.rollout import Rollout
 from steadygrad.training.journal import Journal
 from steadygrad.training.program import Program, merge
 from steadygrad.training.state import State
@@ -55,7 +57,7 @@ class Fused(Engine):
     def __init__(self, program: Program, paired: bool = False) -> None:
         super().__init__(program)
         self._chunk = program.paired_chunk if paired else program.chunk
-        self._place = pair.replicate if paired else lambda state: state
+        self._place = partial(pair.replicate, shared="jobs") if paired else lambda state: state
 
     def lower(self, state: State) -> list[jax.stages.Lowered]:
         return [self._chunk.lower(self._place(state))]
@@ -64,28 +66,25 @@ class Fused(Engine):
         return Advance.of(*self._chunk(self._place(state)))
 
 
-class Laned(Engine):
-    """Runs the actor's, critic's and estimator's lanes at once.
-
-    XLA keeps the calls of one Python thread in order, but runs those of different threads side
-    by side. So each lane is sent from its own thread, which needs no global setting.
-    """
+class Stepwise(Engine):
+    """Calls XLA for each update, as a host environment needs."""
 
     def __init__(self, program: Program, sampler: HostSampler | None = None) -> None:
         super().__init__(program)
         self.sampler = sampler
-        self._threads = [ThreadPoolExecutor(1) for _ in program.lanes[1:]]
 
-    def lower(self, state: State) -> list[jax.stages.Lowered]:
-        raw = self.sampler and self.sampler.blank(self.program.agent(state))
-        begin = self.program.begin.trace(state, raw)
-        _, lesson, *_ = begin.out_info
-        return [lane.lower(state, lesson) for lane in self.program.lanes] + [begin.lower()]
+    @abstractmethod
+    def learn(self, state: State, raw: Rollout | None) -> tuple[State, Journal, Any]:
+        """One update, and whether it spent the budget. Without a rollout, it collects one."""
 
     def advance(self, state: State) -> Advance:
+        if self.sampler:
+            raw, reward = self.sampler.collect(self.program.agent(state), int(state.clock.updates))
+            state, journal, _ = self.learn(state, raw)
+            return Advance(state, jax.tree.map(_stack, journal._replace(reward=reward)))
         journals = []
-        for _ in range(1 if self.sampler else self.program.chunk_updates):
-            state, journal, finished = self._update(state)
+        for _ in range(self.program.chunk_updates):
+            state, journal, finished = self.learn(state, None)
             journals.append(journal)
             # This waits only for the serial part, so the lanes keep the cores busy meanwhile.
             if finished:
@@ -97,22 +96,32 @@ class Laned(Engine):
             self.sampler.stopping = stopping
 
     def close(self) -> None:
-        for thread in self._threads:
-            thread.shutdown()
         if self.sampler:
             self.sampler.close()
 
-    def _update(self, state: State) -> tuple[State, Journal, Any]:
-        collected = self.sampler and self.sampler.collect(
-            self.program.agent(state), int(state.clock.updates)
-        )
-        changes, lesson, journal, finished = self.program.begin(
-            state, collected and collected.rollout
-        )
-        if collected:
-            journal = journal._replace(reward=collected.exact_reward)
-        state = state._replace(**changes)
+    def _blank(self, state: State) -> Rollout | None:
+        return self.sampler and self.sampler.blank(self.program.agent(state))
 
+
+class Laned(Stepwise):
+    """Runs the actor's, critic's and estimator's lanes at once.
+
+    XLA keeps the calls of one Python thread in order, but runs those of different threads side
+    by side. So each lane is sent from its own thread, which needs no global setting.
+    """
+
+    def __init__(self, program: Program, sampler: HostSampler | None = None) -> None:
+        super().__init__(program, sampler)
+        self._threads = [ThreadPoolExecutor(1) for _ in program.lanes[1:]]
+
+    def lower(self, state: State) -> list[jax.stages.Lowered]:
+        begin = self.program.begin.trace(state, self._blank(state))
+        _, lesson, *_ = begin.out_info
+        return [lane.lower(state, lesson) for lane in self.program.lanes] + [begin.lower()]
+
+    def learn(self, state: State, raw: Rollout | None) -> tuple[State, Journal, Any]:
+        changes, lesson, journal, finished = self.program.begin(state, raw)
+        state = state._replace(**changes)
         first, *others = self.program.lanes
         sent = [
             t.submit(lane, state, lesson) for t, lane in zip(self._threads, others, strict=True)
@@ -120,17 +129,42 @@ class Laned(Engine):
         results = [first(state, lesson), *(future.result() for future in sent)]
         return *merge(state, journal, results), finished
 
+    def close(self) -> None:
+        for thread in self._threads:
+            thread.shutdown()
+        super().close()
 
-def compiled_engine(program: Program, spare_core: bool, alone: bool) -> Engine:
-    """The fastest engine for a compiled environment."""
+
+class Halved(Stepwise):
+    """Gives each of two devices half of the rows, for pixels, where one lane has all the work."""
+
+    def lower(self, state: State) -> list[jax.stages.Lowered]:
+        inputs = pair.replicate((state, self._blank(state)), "passes")
+        return [self.program.halved_update.lower(*inputs)]
+
+    def learn(self, state: State, raw: Rollout | None) -> tuple[State, Journal, Any]:
+        inputs = pair.replicate((state, raw), "passes")
+        state, journal = pair.first_copy(self.program.halved_update(*inputs))
+        return state, journal, state.finished
+
+
+def engine_for(
+    program: Program, sampler: HostSampler | None, spare_core: bool, alone: bool
+) -> Engine:
+    """The fastest engine. Without a sampler, the environment is compiled."""
     learner = program.learner
-    steps = learner.plan.copies * learner.plan.horizon
-    critic_rows = steps * learner.recipe.critic_epochs * (learner.architecture.critic == "separate")
+    paired = spare_core and alone and pair.available()
+    if paired and learner.task.has_images:
+        return Halved(program, sampler)
+    if sampler:
+        return Laned(program, sampler)
     if not spare_core:
         return Fused(program)
+    steps = learner.plan.copies * learner.plan.horizon
+    critic_rows = steps * learner.recipe.critic_epochs * (learner.architecture.critic == "separate")
     # A pair exchanges 32-bit words, and the state of a user's optimiser could hold anything.
     two_plain_lanes = len(program.lanes) == 2 and isinstance(learner.recipe.optimizer, str)
-    if alone and two_plain_lanes and pair.available() and critic_rows >= FEWEST_ROWS_FOR_A_PAIR:
+    if paired and two_plain_lanes and critic_rows >= FEWEST_ROWS_FOR_A_PAIR:
         return Fused(program, paired=True)
     return Laned(program) if critic_rows >= FEWEST_ROWS_FOR_THREADS else Fused(program)
 

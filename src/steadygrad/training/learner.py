@@ -125,7 +125,7 @@ class Learner:
         rollout = assessment.normalized(raw, agent, now.gamma, now.reset_at_reward)
 
         def lesson_from(state: State) -> Lesson:
-            valued = assessment.valued(rollout, self.agent(state))
+            valued = assessment.valued(rollout, self.agent(state), known=raw.value)
             terms = assessment.weigh(assembly.estimator(now), state.estimator, valued)
             return Lesson(valued, terms, state.clock)
 
@@ -219,7 +219,7 @@ def example_rollout(agent: Agent, plan: Plan) -> Rollout:
     task, batch = agent.actor.task, (plan.horizon, plan.copies)
     observation, mask = task.blank_observation(1), task.blank_mask(1)
     noise = jnp.zeros((1, task.noise_size), jnp.float32)
-    _, action, policy = jax.eval_shape(lambda: agent.decide(observation, mask, noise))  # type: ignore[arg-type]
+    _, action, policy, _ = jax.eval_shape(lambda: agent.decide(observation, mask, noise))  # type: ignore[arg-type]
     inputs = jax.eval_shape(lambda: agent.encode(observation))  # type: ignore[arg-type]
 
     def zeros(rows: Any, *batch: int) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 from jaxtyping import Array, Bool, Int
 
+from steadygrad import pair
 from steadygrad.compiling import chosen_if, jit_for_one_core, scan_while
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.rollout import Rollout
-from steadygrad.training import pair
 from steadygrad.training.journal import Journal, Packed, events
 from steadygrad.training.learner import Changes, Lane, Learner, Lesson
 from steadygrad.training.state import NUMERIC, State
@@ -79,7 +79,12 @@ class Program:
     @cached_property
     def paired_chunk(self) -> Any:
         """`chunk` on two devices, which both do the serial part and then take a lane each."""
-        return self._compiled(pair.on_both(partial(self._chunk, self._side_by_side)))
+        return self._compiled(pair.on_both(partial(self._chunk, self._side_by_side), "jobs"))
+
+    @cached_property
+    def halved_update(self) -> Any:
+        """One update from a host's rollout, on two devices that each take half of the rows."""
+        return jit_for_one_core(pair.on_both(partial(self._update, self._in_turn), "passes"))
 
     @cached_property
     def batched_chunk(self) -> Any:
@@ -101,8 +106,10 @@ class Program:
             _unfinished, lambda state, _: self._update(run_lanes, state), state, self.chunk_updates
         )
 
-    def _update(self, run_lanes: RunLanes, state: State) -> tuple[State, Journal]:
-        changes, lesson, journal, _ = self._begin(state, None)
+    def _update(
+        self, run_lanes: RunLanes, state: State, raw: Rollout | None = None
+    ) -> tuple[State, Journal]:
+        changes, lesson, journal, _ = self._begin(state, raw)
         state = state._replace(**changes)
         return merge(state, journal, run_lanes(state, lesson))
 

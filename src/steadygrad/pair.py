@@ -1,0 +1,77 @@
+"""Work on two CPU devices, inside one compiled call.
+
+It has far less overhead than threads, but JAX must have been started with two CPU devices,
+as the command line does. Both devices run all of a function, apart from the parts that they share.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Int, UInt32
+
+# What the devices share: calls to `one_each`, or calls to `fold`.
+Shared = Literal["jobs", "passes"]
+
+
+def available() -> bool:
+    return len(jax.devices()) >= 2 and jax.default_backend() == "cpu"
+
+
+def replicate(tree: Any, shared: Shared) -> Any:
+    return jax.device_put(tree, jax.NamedSharding(_mesh(shared), jax.P()))
+
+
+def first_copy(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+
+
+def on_both(function: Callable[..., Any], shared: Shared) -> Callable[..., Any]:
+    same, mesh = jax.P(), _mesh(shared)
+    return jax.shard_map(function, mesh=mesh, in_specs=same, out_specs=same, check_vma=False)
+
+
+def devices_folding() -> int:
+    """How many devices will share a `fold` that is traced here."""
+    return 2 if "passes" in jax.sharding.get_abstract_mesh().manual_axes else 1
+
+
+def fold(passes: Int[Array, ""] | int, add: Callable[[Array, Any], Any], zeros: Any) -> Any:
+    """`fori_loop` for passes that each add to a total, so that devices can take turns."""
+    if devices_folding() == 1:
+        return jax.lax.fori_loop(0, passes, add, zeros)
+    own = jax.lax.axis_index("passes")
+    turns = (passes + 1 - own) // 2
+    total = jax.lax.fori_loop(0, turns, lambda turn, total: add(2 * turn + own, total), zeros)
+    return jax.lax.psum(total, "passes")
+
+
+def one_each(*jobs: Callable[[], Any]) -> list[Any]:
+    """Each device runs one job, and both get both results."""
+    shapes = [jax.eval_shape(job) for job in jobs]
+    sizes = [jax.eval_shape(_to_words, shape).size for shape in shapes]
+
+    # Every exchange makes the devices wait for each other, so all goes in one array.
+    def run(job: Callable[[], Any]) -> UInt32[Array, " words"]:
+        packed = _to_words(job())
+        return jnp.pad(packed, (0, max(sizes) - len(packed)))
+
+    own = jax.lax.switch(jax.lax.axis_index("jobs"), [partial(run, job) for job in jobs])
+    both = jax.lax.all_gather(own, "jobs")
+    return [_from_words(both[i, : sizes[i]], shapes[i]) for i in range(len(jobs))]
+
+
+def _mesh(shared: Shared) -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(jax.devices()[:2], (shared,))
+
+
+def _to_words(tree: Any) -> UInt32[Array, " words"]:
+    return jnp.concatenate([leaf.ravel().view(jnp.uint32) for leaf in jax.tree.leaves(tree)])
+
+
+def _from_words(packed: UInt32[Array, " words"], shapes: Any) -> Any:
+    _, unravel = ravel_pytree(jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.uint32), shapes))
+    return jax.tree.map(lambda words, leaf: words.view(leaf.dtype), unravel(packed), shapes)
