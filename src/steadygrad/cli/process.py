@@ -1,5 +1,6 @@
 """Settings of the whole process, which the command line may change and the library may not."""
 
+import gc
 import io
 import logging
 import os
@@ -13,6 +14,8 @@ import platformdirs
 
 def configure() -> None:
     """Set what JAX reads when it starts. The user's own environment variables win."""
+    # Importing and tracing make many lasting objects, which each full collection would search.
+    gc.set_threshold(2000, 10, 100)
     for name, value in {
         "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("steadygrad") / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",

@@ -1,6 +1,7 @@
 """One recipe made ready for one environment and budget: all that its seeds have in common."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from steadygrad.envs.environment import Environment
 from steadygrad.envs.host_sampler import HostSampler
@@ -123,11 +125,16 @@ class Arm:
         sampler = HostSampler(start, copies, has_filler, environment.task, plan, seed)
         return engine_for(self.program, sampler, spare_core=cores > 1, alone=alone)
 
-    def lower(self, engine: Engine) -> list[jax.stages.Lowered]:
-        """Trace everything, which is also when a user's estimator or network first runs."""
+    def lower(self, engine: Engine) -> Iterator[jax.stages.Lowered]:
+        """Trace everything, which is also when a user's estimator or network first runs.
+
+        Each piece can compile while the next is traced.
+        """
         try:
-            state = self.fresh_state(0)
-            return [*engine.lower(state), self.program.agent.lower(state)]
+            yield (init := self.program.init.lower(Constants.of(self.recipe, 0, self.budget)))
+            state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), init.out_info)
+            yield self.program.agent.lower(state)
+            yield from engine.lower(state)
         except InputError:
             raise
         except Exception as error:

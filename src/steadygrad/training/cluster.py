@@ -30,7 +30,7 @@ class Cluster(Placement):
         arms = dict.fromkeys(job.arm for job in pending)
         for arm in arms:
             if arm.program.learner.has_users_code:  # its mistakes are best shown here, and once
-                arm.lower(arm.engine(0, cores=1, alone=False))
+                list(arm.lower(arm.engine(0, cores=1, alone=False)))
         self._parcels = {arm: self.ray.put(node.Parcel.of(arm)) for arm in arms}
         return [Wave(pending, machine.most_open_runs())]
 

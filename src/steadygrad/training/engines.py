@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ class Engine(ABC):
         self.program = program
 
     @abstractmethod
-    def lower(self, state: State) -> list[jax.stages.Lowered]:
+    def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
         """The functions that `advance` will call, ready to compile."""
 
     @abstractmethod
@@ -59,7 +60,7 @@ class Fused(Engine):
         self._chunk = program.paired_chunk if paired else program.chunk
         self._place = partial(pair.replicate, shared="jobs") if paired else lambda state: state
 
-    def lower(self, state: State) -> list[jax.stages.Lowered]:
+    def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
         return [self._chunk.lower(self._place(state))]
 
     def advance(self, state: State) -> Advance:
@@ -114,10 +115,11 @@ class Laned(Stepwise):
         super().__init__(program, sampler)
         self._threads = [ThreadPoolExecutor(1) for _ in program.lanes[1:]]
 
-    def lower(self, state: State) -> list[jax.stages.Lowered]:
+    def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
         begin = self.program.begin.trace(state, self._blank(state))
         _, lesson, *_ = begin.out_info
-        return [lane.lower(state, lesson) for lane in self.program.lanes] + [begin.lower()]
+        yield begin.lower()
+        yield from (lane.lower(state, lesson) for lane in self.program.lanes)
 
     def learn(self, state: State, raw: Rollout | None) -> tuple[State, Journal, Any]:
         changes, lesson, journal, finished = self.program.begin(state, raw)
@@ -138,7 +140,7 @@ class Laned(Stepwise):
 class Halved(Stepwise):
     """Gives each of two devices half of the rows, for pixels, where one lane has all the work."""
 
-    def lower(self, state: State) -> list[jax.stages.Lowered]:
+    def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
         inputs = pair.replicate((state, self._blank(state)), "passes")
         return [self.program.halved_update.lower(*inputs)]
 

@@ -80,7 +80,7 @@ class Local(Placement):
         return waves
 
     def _compile(self, waves: list[Wave]) -> None:
-        """Tracing holds the GIL, but XLA can compile one arm while the next is traced."""
+        """Tracing holds the GIL, but XLA can compile one piece while the next is traced."""
         distinct = {job.arm.program: job for wave in waves for job in wave.jobs}.values()
         with ThreadPoolExecutor(self.cores) as pool:
             pieces = [
