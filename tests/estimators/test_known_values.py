@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import steadygrad as sg
 from steadygrad.commands import compute
@@ -70,6 +71,21 @@ def test_gae_at_lambda_1_is_the_return_less_the_value(rows, gamma):
     ended[-1] = True
     advantages = sg.compute_gae(rewards, values, np.roll(values, -1), ended, 0 * ended, gamma, 1)
     assert_allclose(advantages, sg.compute_returns(rewards, gamma, dones=ended) - values, atol=1e-9)
+
+
+def test_sums_carry_from_block_to_block_unless_an_episode_ends_there():
+    rewards, values = np.random.default_rng(0).normal(size=(2, 2 * compute.BLOCK + 5, 2))
+    never, cut = np.zeros((2, *rewards.shape), bool)
+    cut[compute.BLOCK - 1] = True
+
+    def filtered(x, discount):
+        return lfilter([1], [1, -discount], x[::-1], axis=0)[::-1]
+
+    assert_allclose(sg.compute_returns(rewards, 0.999), filtered(rewards, 0.999), atol=1e-9)
+    deltas = np.split(rewards - 0.1 * values, [compute.BLOCK])
+    expected = np.concatenate([filtered(part, 0.9) for part in deltas])
+    advantages = sg.compute_gae(rewards, values, values, never, cut, gamma=0.9, lam=1)
+    assert_allclose(advantages, expected, atol=1e-9)
 
 
 def test_results_are_doubles_and_jax_is_left_alone():

@@ -13,6 +13,7 @@ from steadygrad.estimators.returns import discounted_sum, gae, location_and_scal
 
 Sequence = Float64[np.ndarray, "time *copies"]
 SHORTEST_PADDING = 256
+BLOCK = 2**16 - 1  # steps; with the sum that is carried in, it needs no padding
 
 
 def compute_returns(
@@ -32,7 +33,7 @@ def compute_returns(
     """
     rewards = _numbers("rewards", rewards)
     ended = _flags("dones", dones, rewards) | (reset_at_reward & (rewards != 0))
-    return _padded(_returns, [rewards, ended], _fraction("gamma", gamma))
+    return _summed(_returns, [rewards, ended], _fraction("gamma", gamma))
 
 
 def compute_advantages(
@@ -78,7 +79,7 @@ def compute_gae(
         _flags("terminated", terminated, rewards),
         _flags("truncated", truncated, rewards),
     ]
-    return _padded(_gae, sequences, _fraction("gamma", gamma), _fraction("lam", lam))
+    return _summed(_gae, sequences, _fraction("gamma", gamma), _fraction("lam", lam))
 
 
 _gae = jax.jit(gae)
@@ -89,6 +90,23 @@ _returns = jax.jit(lambda rewards, ended, gamma: discounted_sum(rewards, gamma, 
 def _centred(x: Any, valid: Any, rescale: Any) -> Any:
     centre, deviation = location_and_scale(x, valid)
     return (x - centre) / jax.numpy.where(rescale, deviation, 1)
+
+
+def _summed(function: Callable[..., Any], sequences: list[np.ndarray], *scalars: Any) -> Sequence:
+    """A sum backward in time, block by block, so that long inputs are not copied whole.
+
+    The sum of all that follows a block enters it as the reward of one more step.
+    """
+    rewards, *others = sequences
+    if len(rewards) <= BLOCK:
+        return _padded(function, sequences, *scalars)
+    sums = np.zeros((len(rewards) + 1, *rewards.shape[1:]))
+    for start in reversed(range(0, len(rewards), BLOCK)):
+        end = min(start + BLOCK, len(rewards))
+        block = [np.concatenate([rewards[start:end], sums[end : end + 1]])]
+        block += [np.concatenate([x[start:end], np.zeros_like(x[:1])]) for x in others]
+        sums[start:end] = _padded(function, block, *scalars)[:-1]
+    return sums[:-1]
 
 
 def _padded(function: Callable[..., Any], sequences: list[np.ndarray], *scalars: Any) -> Sequence:
