@@ -6,17 +6,24 @@ compilation. Run it on an idle machine.
 
 import argparse
 import sys
+import tempfile
 from functools import partial
 from statistics import median
 
-from harness import json_from, peer, train
+from harness import command, from_python, peer, process
 
 # The peers do not normalise by default, and keep a constant learning rate.
 PLAIN = "normalize_observations=false,normalize_rewards=false"
+FROM_PYTHON = "steadygrad from Python"
 
 
-def ours(env, recipe, steps, seeds=1):
-    result = train(env, recipe, steps, "--seeds", seeds)
+def ours(env, recipe, steps, seeds=1, python=False):
+    with tempfile.TemporaryDirectory() as out:
+        options = {"steps": steps, "seeds": seeds, "out": out}
+        if python:
+            result = from_python("train", ([env, recipe], options))[0].answer
+        else:
+            result = command("train", env, recipe, **options).answer
     return sum(run["steps"] for run in result["runs"]) / result["seconds"]["train"]
 
 
@@ -32,6 +39,7 @@ def ppo(sizes, entropy):
 def beside_rejax(env, steps, sizes, seeds=1):
     return {
         "steadygrad": partial(ours, env, ppo(sizes, 0.01), steps, seeds),
+        FROM_PYTHON: partial(ours, env, ppo(sizes, 0.01), steps, seeds, python=True),
         "rejax": partial(peer, "rejax", env=env, steps=steps, seeds=seeds, **sizes),
     }
 
@@ -52,7 +60,7 @@ def beside_sb3(env, steps, peer_steps, sizes, libraries=("stable_baselines3", "s
 def beside_the_simulator(env, steps):
     return {
         "steadygrad": partial(ours, env, "ppo", steps),
-        "EnvPool alone": partial(json_from, sys.executable, "bare.py", env, steps // 5),
+        "EnvPool alone": lambda: process(sys.executable, "bare.py", env, steps // 5).answer,
     }
 
 
@@ -65,11 +73,14 @@ def beside_sb3_on_atari(env, sizes):
     }
 
 
-# The first entry of each is compared with the best of the rest.
+# The first entry of each, and any from Python, is compared with the best of the rest.
 WORKLOADS = {
     "narrow": beside_rejax("CartPole-v1", 10**6, shape(4, 128, 4, 4)),
     "wide": beside_rejax("CartPole-v1", 10**6, shape(64, 128, 8, 4)),
     "16-seeds": beside_rejax("CartPole-v1", 10**5, shape(4, 128, 4, 4), seeds=16),
+    "acrobot": beside_rejax("Acrobot-v1", 5 * 10**5, shape(5, 100, 5, 5)),
+    "pendulum": beside_rejax("Pendulum-v1", 5 * 10**5, shape(12, 150, 6, 7)),
+    "7-seeds": beside_rejax("MountainCar-v0", 10**5, shape(10, 90, 3, 3), seeds=7),
     "trpo": {
         "steadygrad": partial(ours, "Pendulum-v1", "trpo", 400_000),
         "sb3_contrib": sb3(
@@ -98,6 +109,8 @@ if __name__ == "__main__":
     for name in arguments.workloads or WORKLOADS:
         sides = WORKLOADS[name]
         rounds = [[measure() for measure in sides.values()] for _ in range(arguments.repeats)]
-        rates = [median(side) for side in zip(*rounds, strict=True)]
-        listed = ", ".join(f"{side} {rate:,.0f}" for side, rate in zip(sides, rates, strict=True))
-        print(f"{name}: {rates[0] / max(rates[1:]):.2f}x ({listed})", flush=True)
+        rates = dict(zip(sides, map(median, zip(*rounds, strict=True)), strict=True))
+        listed = ", ".join(f"{side} {rate:,.0f}" for side, rate in rates.items())
+        own = [rates.pop(side) for side in (next(iter(sides)), FROM_PYTHON) if side in rates]
+        ratios = " and ".join(f"{rate / max(rates.values()):.2f}x" for rate in own)
+        print(f"{name}: {ratios} ({listed})", flush=True)

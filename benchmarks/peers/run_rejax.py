@@ -1,4 +1,7 @@
-"""Times rejax's PPO, compiled beforehand and with its evaluation turned off."""
+"""Times rejax's PPO, compiled beforehand and with its evaluation turned off.
+
+With `scored`, it gives each seed's final return instead.
+"""
 
 import json
 import sys
@@ -22,9 +25,15 @@ algorithm = PPO.create(
     eval_freq=steps,
     skip_initial_evaluation=True,
     agent_kwargs={"activation": "tanh"},
-).replace(eval_callback=lambda *_: ())
+)
 
 keys = jax.random.split(jax.random.PRNGKey(0), settings["seeds"])
+if settings.get("scored"):
+    _, (_, returns) = jax.jit(jax.vmap(algorithm.train))(keys)
+    print(json.dumps(returns[:, -1].mean(-1).tolist()))
+    sys.exit()
+
+algorithm = algorithm.replace(eval_callback=lambda *_: ())
 train, keys = (jax.vmap(algorithm.train), keys) if len(keys) > 1 else (algorithm.train, keys[0])
 compiled = jax.jit(train).lower(keys).compile()
 began = time.perf_counter()

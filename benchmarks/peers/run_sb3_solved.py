@@ -1,0 +1,61 @@
+"""Seconds until the PPO of Stable-Baselines3 or SBX, with the zoo's settings, solves a task."""
+
+import importlib
+import json
+import sys
+import time
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+EPISODES = 20
+# Copies, budget and settings, from hyperparams/ppo.yml in DLR-RM/rl-baselines3-zoo.
+TUNED = {
+    "CartPole-v1": (
+        8,
+        100_000,
+        {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20}
+        | {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left},
+    ),
+    "Acrobot-v1": (16, 1_000_000, {"n_steps": 256, "gae_lambda": 0.94, "n_epochs": 4}),
+    "Pendulum-v1": (
+        4,
+        100_000,
+        {"n_steps": 1024, "gamma": 0.9, "learning_rate": 1e-3}
+        | {"use_sde": True, "sde_sample_freq": 4},
+    ),
+    "LunarLander-v3": (
+        16,
+        1_000_000,
+        {"n_steps": 1024, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01},
+    ),
+}
+
+
+class UntilSolved(BaseCallback):
+    def __init__(self, mark):
+        super().__init__()
+        self.mark, self.solved = mark, False
+
+    def _on_step(self):
+        if self.locals["dones"].any():
+            returns = [episode["r"] for episode in self.model.ep_info_buffer][-EPISODES:]
+            self.solved = len(returns) == EPISODES and np.mean(returns) >= self.mark
+        return not self.solved
+
+
+def main(library, env, seed, mark, began):
+    torch.set_num_threads(1)  # faster than two on networks this small
+    count, budget, settings = TUNED[env]
+    copies = make_vec_env(env, count, seed=seed)
+    copies = VecNormalize(copies) if env == "Acrobot-v1" else copies
+    model = importlib.import_module(library).PPO("MlpPolicy", copies, seed=seed, **settings)
+    model.learn(budget, watcher := UntilSolved(mark))
+    return time.time() - began if watcher.solved else None
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(**json.loads(sys.argv[1]))))

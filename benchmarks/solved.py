@@ -1,0 +1,68 @@
+"""Seconds to a solved policy, for the whole process: python benchmarks/solved.py [ENV...]
+
+steadygrad's clock runs until its command exits, and the policy must then reach the mark over 100
+episodes. A peer's clock stops the first time that it reaches the mark. A first run has an empty
+compilation cache. Run it on an idle machine.
+"""
+
+import argparse
+import math
+import tempfile
+import time
+from functools import partial
+from statistics import median
+
+from harness import command, peer
+
+# The mark, and steadygrad's budget.
+TASKS = {
+    "CartPole-v1": (475, 100_000),
+    "Acrobot-v1": (-100, 100_000),
+    "Pendulum-v1": (-200, 200_000),
+    "LunarLander-v3": (200, 400_000),
+}
+
+
+def ours(env, seed, cache):
+    mark, steps = TASKS[env]
+    with tempfile.TemporaryDirectory() as out:
+        seconds = command("train", env, steps=steps, seed=seed, out=out, cache=cache).seconds
+        return seconds if command("eval", out).answer["mean"] >= mark else None
+
+
+def theirs(script, name, env, seed, cache, **settings):
+    task = {"env": env, "seed": seed, "mark": TASKS[env][0], "began": time.time()}
+    return peer(script, name, cache, **task, **settings)
+
+
+SIDES = {
+    "steadygrad": ours,
+    "rejax": partial(theirs, "rejax_solved", "rejax"),
+    "sbx": partial(theirs, "sb3_solved", "sb3", library="sbx"),
+    "stable_baselines3": partial(theirs, "sb3_solved", "sb3", library="stable_baselines3"),
+}
+REPEATED = "steadygrad", "rejax"  # the others spend little of their time compiling
+
+
+def first_and_repeat(side, env, seed):
+    """A run that does not solve the task takes for ever."""
+    with tempfile.TemporaryDirectory() as cache:
+        return [SIDES[side](env, seed, cache) or math.inf for _ in range(1 + (side in REPEATED))]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("envs", nargs="*", default=TASKS)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    for env in arguments.envs:
+        # rejax runs only environments that are written in JAX.
+        sides = [side for side in arguments.sides if (side, env) != ("rejax", "LunarLander-v3")]
+        rounds = [
+            [first_and_repeat(side, env, seed) for side in sides] for seed in range(arguments.seeds)
+        ]
+        for side, times in zip(sides, zip(*rounds, strict=True), strict=True):
+            for kind, each in zip(("first", "repeat"), zip(*times, strict=True), strict=False):
+                listed = ", ".join(f"{seconds:.1f}" for seconds in each)
+                print(f"{env}, {side}, {kind}: {median(each):.1f} s ({listed})", flush=True)
