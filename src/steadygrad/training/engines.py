@@ -156,7 +156,8 @@ def engine_for(
     """The fastest engine. Without a sampler, the environment is compiled."""
     learner = program.learner
     paired = spare_core and alone and pair.available()
-    if paired and learner.task.has_images:
+    # Whole episodes of pixels are too large to hold twice.
+    if paired and learner.task.has_images and not learner.plan.whole_episodes:
         return Halved(program, sampler)
     if sampler:
         return Laned(program, sampler)

@@ -16,6 +16,8 @@ class Module(NamedTuple):
 def modules_beside(*objects: Any) -> tuple[Module, ...]:
     """The modules that have been imported from the same folders as these objects' own."""
     homes = {_home(module) for x in objects if is_users(str(file_of(module := module_of(x))))}
+    if not homes:
+        return ()
     found = {
         file_of(module): _home(module)
         for name, module in list(sys.modules.items())
