@@ -11,6 +11,9 @@ from typing import NoReturn
 
 import platformdirs
 
+# A loop that touches less memory than this compiles as one function, not as a call for each step.
+_WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+
 
 def configure() -> None:
     """Set what JAX reads when it starts. The user's own environment variables win."""
@@ -20,6 +23,7 @@ def configure() -> None:
         "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("steadygrad") / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_NUM_CPU_DEVICES": "2",  # for steadygrad.pair
+        "XLA_FLAGS": _WHOLE_LOOPS,
     }.items():
         os.environ.setdefault(name, value)
     if sys.platform == "linux":  # each seed in a GPU's batch keeps files open

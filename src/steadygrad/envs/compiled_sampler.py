@@ -60,13 +60,12 @@ class CompiledSampler:
                 return (Position(after, age + 1), playing & still_playing, at_limit), row
 
             # A copy meets the time limit at most once in any `limit` steps, so one slot each does.
-            at_limit = jax.tree.map(
-                lambda slots, last: slots.at[t // limit].set(
-                    _where(truncated, last, slots[t // limit])
-                ),
-                at_limit,
-                self._observe(after),
-            )
+            def keep(slots: Array, last: Array) -> Array:
+                kept = _where(truncated, last, slots[t // limit])
+                # `.at[]` would scatter, and XLA cannot make one function of a loop that does.
+                return jax.lax.dynamic_update_index_in_dim(slots, kept, t // limit, 0)
+
+            at_limit = jax.tree.map(keep, at_limit, self._observe(after))
             ended = terminated | truncated
             state = _where(ended, jax.tree.map(lambda x: x[t], restarts), after)
             return (Position(state, jnp.where(ended, 0, age + 1)), playing, at_limit), row

@@ -17,7 +17,7 @@ ACTIVATIONS = {
     "gelu": jax.nn.gelu,
     "silu": jax.nn.silu,
 }
-THIN, SMALL = 4, 128
+THIN, FEW, SMALL = 4, 8, 128
 
 Image = Float[Array, "rows height width channels"]
 Kernel = Float[Array, "side side inputs outputs"]
@@ -110,6 +110,9 @@ def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Arr
         return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
     if on_cpu and 0 < outputs <= THIN:
         return jnp.stack([x @ weight[:, o] for o in range(outputs)], axis=1)
+    if on_cpu and x.shape[0] <= FEW and max(weight.shape) <= SMALL:
+        # With no call to a matrix library in it, a rollout's whole loop can become one function.
+        return jax.lax.map(lambda row: row @ weight, x)
     return x @ weight
 
 
