@@ -101,7 +101,7 @@ class Stepwise(Engine):
             self.sampler.close()
 
     def _blank(self, state: State) -> Rollout | None:
-        return self.sampler and self.sampler.blank(self.program.agent(state))
+        return self.sampler.blank(self.program.agent(state)) if self.sampler else None
 
 
 class Laned(Stepwise):
