@@ -1,14 +1,12 @@
 """Peak memory, the time of `act`, and the cost of the snr metric: python benchmarks/footprint.py"""
 
-import os
-import subprocess
-import sys
 import tempfile
 import timeit
 from dataclasses import replace
 
 import jax
 import numpy as np
+from harness import command
 
 import steadygrad as sg
 from steadygrad.compiling import jit_for_one_core
@@ -20,11 +18,7 @@ from steadygrad.training.recipe import Recipe
 
 def peak_megabytes(*arguments):
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "steadygrad", *map(str, arguments), "--out", out]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024
+        return command(*arguments, out=out).megabytes
 
 
 def act_microseconds(env, size, greedy):
