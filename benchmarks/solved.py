@@ -19,7 +19,7 @@ TASKS = {
     "CartPole-v1": (475, 100_000),
     "Acrobot-v1": (-100, 100_000),
     "Pendulum-v1": (-200, 200_000),
-    "LunarLander-v3": (200, 400_000),
+    "LunarLander-v3": (200, 1_000_000),
 }
 
 
@@ -35,11 +35,13 @@ def theirs(script, name, env, seed, cache, **settings):
     return peer(script, name, cache, **task, **settings)
 
 
+PATIENCE = 120  # seconds, after which the slower peers are stopped
+zoo = partial(theirs, "sb3_solved", "sb3", patience=PATIENCE)
 SIDES = {
     "steadygrad": ours,
     "rejax": partial(theirs, "rejax_solved", "rejax"),
-    "sbx": partial(theirs, "sb3_solved", "sb3", library="sbx"),
-    "stable_baselines3": partial(theirs, "sb3_solved", "sb3", library="stable_baselines3"),
+    "sbx": partial(zoo, library="sbx"),
+    "stable_baselines3": partial(zoo, library="stable_baselines3"),
 }
 REPEATED = "steadygrad", "rejax"  # the others spend little of their time compiling
 

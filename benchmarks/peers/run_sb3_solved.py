@@ -36,24 +36,24 @@ TUNED = {
 
 
 class UntilSolved(BaseCallback):
-    def __init__(self, mark):
+    def __init__(self, mark, deadline):
         super().__init__()
-        self.mark, self.solved = mark, False
+        self.mark, self.deadline, self.solved = mark, deadline, False
 
     def _on_step(self):
         if self.locals["dones"].any():
             returns = [episode["r"] for episode in self.model.ep_info_buffer][-EPISODES:]
             self.solved = len(returns) == EPISODES and np.mean(returns) >= self.mark
-        return not self.solved
+        return not self.solved and time.time() < self.deadline
 
 
-def main(library, env, seed, mark, began):
+def main(library, env, seed, mark, began, patience):
     torch.set_num_threads(1)  # faster than two on networks this small
     count, budget, settings = TUNED[env]
     copies = make_vec_env(env, count, seed=seed)
     copies = VecNormalize(copies) if env == "Acrobot-v1" else copies
     model = importlib.import_module(library).PPO("MlpPolicy", copies, seed=seed, **settings)
-    model.learn(budget, watcher := UntilSolved(mark))
+    model.learn(budget, watcher := UntilSolved(mark, began + patience))
     return time.time() - began if watcher.solved else None
 
 
