@@ -81,8 +81,8 @@ def request(
     environment = Environment.find(env, env_args, backend, workers, expected_steps(budget))
     environment = replace(environment, timeout=duration("step_timeout", step_timeout))
     arms = [Arm.of(environment, recipe, budget, init) for recipe in recipes]
-    parts = [env, *(part for r in recipes for part in (r.estimator, r.network, r.optimizer))]
-    described, folder = all(isinstance(part, str | None) for part in parts), output_folder(out)
+    described = isinstance(env, str) and not any(recipe.own_parts for recipe in recipes)
+    folder = output_folder(out)
 
     here = nullcontext(Local(machine.cores()))
     with here if ray is None else cluster.connected(ray) as placement:

@@ -97,9 +97,8 @@ class Arm:
     @property
     def users_code(self) -> list[Any]:
         # An optimiser's type is Optax's, but its functions may be the user's.
-        optimizer = getattr(self.recipe.optimizer, "update", None)
-        parts = self.recipe.estimator, self.recipe.network, optimizer
-        return [*self.environment.code, *(p for p in parts if not isinstance(p, str | None))]
+        parts = (p.update if p is self.recipe.optimizer else p for p in self.recipe.own_parts)
+        return [*self.environment.code, *parts]
 
     @cached_property
     def _code_digest(self) -> str | None:
@@ -113,17 +112,18 @@ class Arm:
 
     def engine(self, seed: int, cores: int, alone: bool) -> Engine:
         """`cores` is this seed's share, and `alone` says that no other is in this process."""
+        sampler = None if self.environment.compiled else self._host_sampler(seed, cores, alone)
+        return engine_for(self.program, sampler, spare_core=cores > 1, alone=alone)
+
+    def _host_sampler(self, seed: int, cores: int, alone: bool) -> HostSampler:
         environment, plan = self.environment, self.program.learner.plan
-        if environment.compiled:
-            return engine_for(self.program, None, spare_core=cores > 1, alone=alone)
         most = MOST_HOST_COPIES_FOR_EPISODES if plan.whole_episodes else plan.copies
         copies = environment.own_copies or min(plan.copies, most)
         start = partial(
             environment.simulator, copies, expected_steps(self.budget), cores, not alone
         )
         has_filler = environment.own_copies is not None
-        sampler = HostSampler(start, copies, has_filler, environment.task, plan, seed)
-        return engine_for(self.program, sampler, spare_core=cores > 1, alone=alone)
+        return HostSampler(start, copies, has_filler, environment.task, plan, seed)
 
     def lower(self, engine: Engine) -> Iterator[jax.stages.Lowered]:
         """Trace everything, which is also when a user's estimator or network first runs.

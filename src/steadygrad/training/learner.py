@@ -73,8 +73,7 @@ class Learner:
     @property
     def has_users_code(self) -> bool:
         own_env = self.env is not None and not type(self.env).__module__.startswith("steadygrad.")
-        parts = self.recipe.estimator, self.recipe.network, self.recipe.optimizer
-        return own_env or not all(isinstance(part, str | None) for part in parts)
+        return own_env or bool(self.recipe.own_parts)
 
     @property
     def lanes(self) -> list[Lane]:

@@ -197,6 +197,12 @@ class Recipe(BaseModel):
         """The settings that were asked for, as opposed to defaults."""
         return {key: getattr(self, key) for key in SETTINGS if key in self.model_fields_set}
 
+    @property
+    def own_parts(self) -> list[Any]:
+        """The user's objects among the estimator, the network and the optimiser."""
+        parts = self.estimator, self.network, self.optimizer
+        return [part for part in parts if not isinstance(part, str | None)]
+
     def replace(self, **settings: Any) -> Self:
         return type(self)(self.name, **self.given | settings)
 
