@@ -1,10 +1,12 @@
 """Seeds of a compiled task that train as one batch, which is how a GPU is kept busy.
 
-Each seed still has its own loop, on its own thread. They meet here for every chunk.
+Each seed still has its own loop, on its own thread. They meet here for every chunk, and the
+device runs the next chunk while they write their logs.
 """
 
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,45 +16,66 @@ from steadygrad.training.program import Program
 from steadygrad.training.state import State
 
 
+class Chunk(NamedTuple):
+    """What the batch's chunk returned, on the host."""
+
+    leaves: list[np.ndarray]
+    structure: jax.tree_util.PyTreeDef
+
+    def of_seat(self, seat: int) -> Advance:
+        return Advance.of(*jax.tree.unflatten(self.structure, [x[seat] for x in self.leaves]))
+
+
 class Cohort:
     """The batch keeps its size as seeds leave, so that it compiles once."""
 
     def __init__(self, program: Program, size: int, present: int) -> None:
         self.program, self.size = program, size
         self._present = present
-        self._waiting: dict[int, tuple[State, Future[Advance]]] = {}
+        self._waiting: dict[int, State] = {}
+        self._answer: Future[Chunk] = Future()
+        self._ahead: Future[Chunk] | None = None
         self._meeting = threading.Lock()
+        self._driver = ThreadPoolExecutor(1)
 
     def lower(self, state: State) -> list[jax.stages.Lowered]:
-        return [self.program.batched_chunk.lower(_stacked([jax.device_get(state)] * self.size))]
+        return [self.program.batched_chunk.lower(_stacked([state] * self.size))]
 
     def advance(self, seat: int, state: State) -> Advance:
-        answer: Future[Advance] = Future()
+        """After the first, a seat's state must be the one that it was last given."""
         with self._meeting:
-            self._waiting[seat] = jax.device_get(state), answer
-            self._run_if_all_wait()
-        return answer.result()
+            self._waiting[seat], answer = state, self._answer
+            self._answer_if_all_wait()
+        return answer.result().of_seat(seat)
 
     def leave(self) -> None:
         with self._meeting:
             self._present -= 1
-            self._run_if_all_wait()
+            self._answer_if_all_wait()
+            if not self._present:
+                self._driver.shutdown()
 
-    def _run_if_all_wait(self) -> None:
+    def _answer_if_all_wait(self) -> None:
         if not self._waiting or len(self._waiting) < self._present:
             return
-        waiting, self._waiting = self._waiting, {}
-        stand_in = next(iter(waiting.values()))
+        waiting, answer, self._waiting, self._answer = self._waiting, self._answer, {}, Future()
         try:
-            states = _stacked([waiting.get(seat, stand_in)[0] for seat in range(self.size)])
-            leaves, shape = jax.tree.flatten(jax.device_get(self.program.batched_chunk(states)))
-            results = {s: jax.tree.unflatten(shape, [x[s] for x in leaves]) for s in waiting}
+            chunk = (self._ahead or self._driver.submit(self._first, waiting)).result()
         except BaseException as error:
-            for _, answer in waiting.values():
-                answer.set_exception(error)
+            answer.set_exception(error)
         else:
-            for seat, (_, answer) in waiting.items():
-                answer.set_result(Advance.of(*results[seat]))
+            self._ahead = self._driver.submit(self._next)
+            answer.set_result(chunk)
+
+    def _first(self, starts: dict[int, State]) -> Chunk:
+        stand_in = next(iter(starts.values()))
+        self._states = _stacked([starts.get(seat, stand_in) for seat in range(self.size)])
+        return self._next()
+
+    def _next(self) -> Chunk:
+        results = self.program.batched_chunk(self._states)
+        self._states = results[0]
+        return Chunk(*jax.tree.flatten(jax.device_get(results)))
 
 
 class Member(Engine):
@@ -71,4 +94,4 @@ class Member(Engine):
 
 
 def _stacked(states: list[State]) -> State:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *states)
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *jax.device_get(states))
