@@ -100,14 +100,18 @@ WORKLOADS = {
     "humanoid": beside_the_simulator("Humanoid-v5", 100_000),
     "breakout": beside_sb3_on_atari("ALE/Breakout-v5", shape(8, 128, 4, 4)),
 }
+ON_A_GPU = {
+    f"gpu-{seeds}": beside_rejax("CartPole-v1", 5 * 10**5, shape(4, 128, 4, 4), seeds)
+    for seeds in (1, 64, 1024)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS | ON_A_GPU))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     for name in arguments.workloads or WORKLOADS:
-        sides = WORKLOADS[name]
+        sides = (WORKLOADS | ON_A_GPU)[name]
         rounds = [[measure() for measure in sides.values()] for _ in range(arguments.repeats)]
         rates = dict(zip(sides, map(median, zip(*rounds, strict=True)), strict=True))
         listed = ", ".join(f"{side} {rate:,.0f}" for side, rate in rates.items())

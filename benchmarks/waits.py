@@ -72,7 +72,9 @@ JOBS = {
         for name in ("ppo-kl", "trpo", "qprop", "stein-ppo", "stein-trpo")
     },
     "reinforce on a host": training("LunarLander-v3", "reinforce", 10_000),
-    "pong-reinforce, 2 games a batch": training("ALE/Pong-v5", "pong-reinforce:batch_episodes=2", 2, "episodes"),
+    "pong-reinforce, 2 games a batch": training(
+        "ALE/Pong-v5", "pong-reinforce:batch_episodes=2", 2, "episodes"
+    ),
     "compare": Job(
         "2 recipes, 3 seeds, 200 episodes",
         "compare",
