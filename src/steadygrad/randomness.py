@@ -51,7 +51,7 @@ def split(key: PRNGKeyArray, shape: int | tuple[int, ...] = 2) -> PRNGKeyArray:
 
 
 def symmetric_uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "..."]:
-    """Numbers from -1 to 1 for initial weights, hashed for the same reason."""
+    """Numbers from -1 to 1, hashed for the same reason."""
     return (_words(key, shape) >> 8).astype(jnp.float32) / 2**23 - 1
 
 

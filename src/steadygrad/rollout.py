@@ -43,6 +43,7 @@ class Rollout:
 
     # The learner fills these in, and normalises observations and rewards, for the estimator.
     gamma: Float[Array, ""] | float = 1.0
+    normalizers: Any = None
     value: Float[Array, "time copies"] = None  # type: ignore[assignment]
     next_value: Float[Array, "time copies"] = None  # type: ignore[assignment]
 

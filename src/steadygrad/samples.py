@@ -46,6 +46,12 @@ class Samples:
             place, count = jnp.arange(size), size  # type: ignore[assignment]
         return cls(flat, place % time * copies + place // time, 0, count, size)
 
+    @classmethod
+    def whole(cls, rows: PyTree[Array]) -> Self:
+        """All of the rows, as they stand."""
+        size = len(jax.tree.leaves(rows)[0])
+        return cls(rows, jnp.arange(size), 0, size, size)
+
     @property
     def size(self) -> Float[Array, ""]:
         """The count as something to divide by."""

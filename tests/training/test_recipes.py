@@ -58,6 +58,12 @@ def test_every_setting_that_has_an_effect_can_be_given_back(name):
     assert in_effect(resolved(Recipe(name, **values)), task) == values
 
 
+@pytest.mark.parametrize("kind", ["discrete", "pixels"])
+def test_steady_is_ppo_where_q_has_no_slope(kind):
+    task = TYPICAL_TASKS[kind]
+    assert in_effect(resolved("steady", kind), task) == in_effect(resolved("ppo", kind), task)
+
+
 def test_defaults_that_follow_other_settings():
     assert resolved("ppo:hidden=32").critic_hidden == (32,)
     assert resolved("ppo:hidden=none").critic_hidden == (64, 64)
@@ -100,6 +106,10 @@ def test_defaults_that_follow_other_settings():
         ("trpo:shared_trunk=true", "cannot train a critic"),
         ("stein-ppo:order=2,activation=relu", "would be biased"),
         ("ppo:network=cnn", "needs an image"),
+        ("ppo:update=replay", "needs weight=pathwise"),
+        ("steady:control=stein", "no sampled term"),
+        ("steady:init_std=0.5", "init_std has no effect .* std=none"),
+        ("steady:clip=0.1", "clip has no effect"),
         ("ppo:envs=2,horizon=2,minibatches=5", "more than a batch's 4 steps"),
     ],
 )
@@ -108,7 +118,9 @@ def test_a_recipe_without_meaning_is_refused_with_the_reason(recipe, message):
         resolved(recipe)
 
 
-@pytest.mark.parametrize("recipe", ["qprop", "stein-ppo:psi=quadratic", "ppo:init_std=1"])
+@pytest.mark.parametrize(
+    "recipe", ["qprop", "stein-ppo:psi=quadratic", "ppo:init_std=1", "ppo:weight=pathwise"]
+)
 def test_gaussian_methods_are_refused_on_discrete_actions(recipe):
     with pytest.raises(sg.InputError, match=r"discrete|continuous"):
         resolved(recipe, "discrete")

@@ -25,6 +25,7 @@ CASES = {
     "categorical": ("CartPole-v1", SMALL),
     "gaussian": ("Pendulum-v1", SMALL),
     "stein": ("Pendulum-v1", f"{SMALL},control=stein,psi_hidden=8,psi_lr=1"),
+    "pathwise": ("steadygrad/LQG-v0", f"{SMALL},weight=pathwise,psi_hidden=8,psi_minibatches=4"),
 }
 
 
@@ -33,7 +34,11 @@ def batch(case):
     """A state some updates in, so that its statistics and ψ are not trivial, and its next batch."""
     arm = arm_of(*CASES[case], steps=1500)
     state = arm.program.chunk(arm.fresh_state(0))[0]
-    return assembly.estimator(arm.recipe), state, arm.program.begin(state, None)[1]
+    return (
+        assembly.estimator(arm.recipe, arm.environment.task),
+        state,
+        arm.program.begin(state, None)[1],
+    )
 
 
 def objective_of(case, normalize="standard", terms=None):

@@ -11,7 +11,6 @@ from steadygrad.estimators.base import PerRow, PerStep
 from steadygrad.estimators.control import ControlVariate, Correction
 from steadygrad.estimators.psi import Mlp, slope
 from steadygrad.estimators.replay import Replay, Transition
-from steadygrad.estimators.returns import td_errors
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.trainable import Trainable
 from steadygrad.randomness import split
@@ -72,10 +71,10 @@ class QProp(ControlVariate):
             q, target = critic
 
             def loss(model: Mlp, row: Transition) -> tuple[PerRow, None]:
-                policy = actor(row.next_observation)
-                later = q.at(target)(row.next_observation, policy)(policy.mean)
+                policy = actor(row.later)
+                later = q.at(target)(row.later, policy)(policy.mean)
                 now = model(row.observation, policy)(row.action)
-                return td_errors(row.reward, now, later, row.terminated, rollout.gamma) ** 2, None
+                return row.acted * (row.reward + row.discount * later - now) ** 2, None
 
             minibatch = replay.sample(key)
             q = q.descend(q.gradient(loss, minibatch)[0] / minibatch.size, self.descent.optimizer)

@@ -1,4 +1,4 @@
-"""A ring buffer of recent transitions."""
+"""A ring buffer of recent steps."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from steadygrad.policies.observations import Inputs
+from steadygrad.policies.normalizers import Normalizers
+from steadygrad.policies.observations import Inputs, restandardized, unstandardized
+from steadygrad.randomness import symmetric_uniform
 from steadygrad.rollout import Rollout
 from steadygrad.samples import Samples
 
@@ -14,41 +16,79 @@ MINIBATCH = 128
 
 
 class Transition(NamedTuple):
-    observation: Inputs
-    action: Float[Array, "*batch dimensions"]
-    reward: Float[Array, "*batch"]
-    terminated: Bool[Array, "*batch"]
-    next_observation: Inputs
+    """The value of the action is `reward` plus `discount` times that of `later`."""
 
-    @classmethod
-    def of(cls, rollout: Rollout) -> "Transition":
-        following = jax.tree.map(rollout.following, rollout.observation, rollout.last_observation)
-        action = rollout.action.continuous
-        return cls(rollout.observation, action, rollout.reward, rollout.terminated, following)
+    observation: Inputs
+    action: Float[Array, "rows dimensions"]
+    reward: Float[Array, " rows"]
+    discount: Float[Array, " rows"]
+    later: Inputs
+    acted: Bool[Array, " rows"]  # False for an observation at which a rollout was cut off
 
 
 class Replay(NamedTuple):
-    rows: Transition
+    """Rows are kept in raw units, since the normalisers move on. Each observation is kept once."""
+
+    rows: Transition  # `later` is the slot of that observation
+    normalizers: Normalizers  # of the latest rollout
     head: Int[Array, ""]  # where the next row goes
     filled: Int[Array, ""]
 
     @classmethod
     def empty(cls, example: Rollout, size: int) -> "Replay":
-        shapes = jax.eval_shape(Transition.of, example)
-        rows = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[2:]), x.dtype), shapes)
-        return cls(rows, jnp.int32(0), jnp.int32(0))
+        shapes, _ = jax.eval_shape(lambda: _rows(example, 1))
+        rows = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)
+        return cls(rows, example.normalizers, jnp.int32(0), jnp.int32(0))
 
-    def including(self, rollout: Rollout) -> "Replay":
-        size, new = len(self.rows.reward), Samples.of(rollout, Transition.of(rollout))
-        place, count = jnp.arange(new.capacity), jnp.minimum(new.count, size).astype(jnp.int32)
-        slot = jnp.where(place < count, (self.head + place) % size, size)
+    def including(self, rollout: Rollout, lookahead: int = 1) -> "Replay":
+        """A row's `later` comes after it, and so is never overwritten before it."""
+        size, (new, real) = len(self.rows.reward), _rows(rollout, lookahead)
+        place, count = jnp.cumsum(real) - 1, real.sum()
+        slot = jnp.where(real & (place >= count - size), (self.head + place) % size, size)
         rows = jax.tree.map(
-            lambda stored, fresh: stored.at[slot].set(fresh[new.index], mode="drop"),
+            lambda stored, fresh: stored.at[slot].set(fresh, mode="drop"),
             self.rows,
-            new.rows,
+            new._replace(later=slot[new.later]),  # type: ignore[arg-type]
         )
-        return Replay(rows, (self.head + count) % size, jnp.minimum(self.filled + count, size))
+        head, filled = (self.head + count) % size, jnp.minimum(self.filled + count, size)
+        return Replay(rows, rollout.normalizers, head, filled)
 
-    def sample(self, key: PRNGKeyArray) -> Samples:
-        index = jax.random.randint(key, (MINIBATCH,), 0, self.filled)
-        return Samples(self.rows, index, 0, MINIBATCH, MINIBATCH)
+    def sample(self, key: PRNGKeyArray, recency: int = 1) -> Samples:
+        """Transitions in the latest units. Their age is a uniform share to the power `recency`."""
+        share = ((1 + symmetric_uniform(key, (MINIBATCH,))) / 2) ** recency
+        slots = (self.head - 1 - (share * self.filled).astype(jnp.int32)) % len(self.rows.reward)
+        rows = jax.tree.map(lambda leaf: leaf[slots], self.rows)
+        later = jax.tree.map(lambda leaf: leaf[rows.later], self.rows.observation)
+        moments, unit = self.normalizers.observations, self.normalizers.reward_unit
+        rows = rows._replace(
+            observation=restandardized(moments, rows.observation),
+            reward=rows.reward / unit,
+            later=restandardized(moments, later),
+        )
+        return Samples.whole(rows)
+
+
+def _rows(rollout: Rollout, lookahead: int) -> tuple[Transition, Bool[Array, " rows"]]:
+    """The steps and then the last observations, which lead to themselves, and which are real."""
+    steps, slots = rollout.reward.size, len(rollout.last_step)
+
+    def joined(each_step: Array, each_last: Array | float) -> Array:
+        flat = each_step.reshape(steps, *each_step.shape[2:])
+        return jnp.concatenate([flat, jnp.full((slots, *flat.shape[1:]), each_last, flat.dtype)])
+
+    own, last = jnp.arange(steps).reshape(rollout.reward.shape), steps + jnp.arange(slots)
+    following = joined(jnp.where(rollout.terminated, own, rollout.following(own, last)), last)
+    first_reward = joined(rollout.reward * rollout.normalizers.reward_unit, 0)
+    first_discount = joined(jnp.where(rollout.terminated, 0, rollout.gamma).astype(jnp.float32), 1)
+
+    reward, discount, later = first_reward, first_discount, following
+    for _ in range(lookahead - 1):
+        reward = first_reward + first_discount * reward[following]
+        discount, later = first_discount * discount[following], later[following]
+
+    inputs = jax.tree.map(joined, rollout.observation, rollout.last_observation)
+    observation = unstandardized(rollout.normalizers.observations, inputs)
+    action, acted = joined(rollout.action.continuous, 0), joined(rollout.valid, False)
+    used = rollout.valid.ravel().at[rollout.last_step].get(mode="fill", fill_value=False)
+    rows = Transition(observation, action, reward, discount, later, acted)  # type: ignore[arg-type]
+    return rows, joined(rollout.valid, used)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.parts import LARGEST_REAL_BOUND, Part
@@ -63,10 +63,19 @@ def to_environment(task: Task, action: Action) -> tuple[Shaped[Array, "rows ..."
     return tuple(arrays)
 
 
+def limits(task: Task) -> tuple[float, ...]:
+    """1 for each continuous action that is clipped to [-1, 1], and infinity for the others."""
+    bounded = (b for part in task.actions.parts if part.kind == "box" for b in _bounded(part)[0])
+    return tuple(1.0 if b else np.inf for b in bounded)
+
+
+def _bounded(part: Part) -> Bool[np.ndarray, "1 size"]:
+    return np.maximum(-np.array([part.low]), np.array([part.high])) < LARGEST_REAL_BOUND
+
+
 def _rescale(part: Part, unit: Float[Array, "rows size"]) -> Float[Array, "rows size"]:
     """Map [-1, 1] onto each dimension that has two finite bounds, and clip all of them."""
-    low, high = np.array([part.low]), np.array([part.high])
-    bounded = np.maximum(-low, high) < LARGEST_REAL_BOUND
+    low, high, bounded = np.array([part.low]), np.array([part.high]), _bounded(part)
     start, end = np.where(bounded, low, -1), np.where(bounded, high, 1)
     scaled = np.float32((start + end) / 2) + np.float32((end - start) / 2) * unit
     return jnp.clip(scaled, _inward(low, np.inf), _inward(high, -np.inf))

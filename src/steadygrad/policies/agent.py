@@ -1,6 +1,6 @@
 """The actor and critic networks, and the agent that they make with their normalisers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import equinox as eqx
@@ -32,6 +32,9 @@ class Actor(eqx.Module):
 
     def __call__(self, inputs: Inputs, mask: Mask = None) -> Distribution:
         return self.distribution(self.network(inputs), mask)
+
+    def with_std(self, std: Float[Array, ""] | float) -> "Actor":
+        return replace(self, log_std=jnp.full_like(self.log_std, jnp.log(std)))
 
     def distribution(self, outputs: Float[Array, "rows outputs"], mask: Mask) -> Distribution:
         mean = outputs[:, : self.task.dimensions]

@@ -68,6 +68,12 @@ class Moments(NamedTuple):
         mean, inverse = (jnp.expand_dims(x, batch_axes) for x in (self.mean, inverse))
         return jnp.clip((rows - mean) * inverse, -CLIP, CLIP)
 
+    def unstandardize(self, rows: Float[Array, "rows features"]) -> Float[Array, "rows features"]:
+        """The inverse, apart from what was clipped."""
+        return (
+            rows * jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))[None] + self.mean[None]
+        )
+
     def magnitude(self) -> Float[Array, ""]:
         """The root mean square of a single feature, or 1 while nothing but 0 has been seen."""
         square = (self.variance + self.mean**2)[0]

@@ -1,6 +1,7 @@
 """From the parts of an observation to what a network reads."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -46,6 +47,20 @@ def encode(layout: Layout, moments: Moments | None, observation: Observation) ->
             images.append(_channels_last(part, array))
     vectors = [feature for feature in features if feature.shape[-1]] or features
     return Inputs(jnp.concatenate(vectors, axis=-1), tuple(images))
+
+
+def unstandardized(moments: Moments | None, inputs: Inputs) -> Inputs:
+    """With the numbers back in their own units."""
+    return inputs if moments is None else _on_numbers(moments.unstandardize, moments, inputs)
+
+
+def restandardized(moments: Moments | None, inputs: Inputs) -> Inputs:
+    return inputs if moments is None else _on_numbers(moments.standardize, moments, inputs)
+
+
+def _on_numbers(change: Callable[[Array], Array], moments: Moments, inputs: Inputs) -> Inputs:
+    boxes, choices = jnp.split(inputs.vector, [len(moments.mean)], axis=-1)
+    return inputs._replace(vector=jnp.concatenate([change(boxes), choices], axis=-1))
 
 
 def _batch_shape(layout: Layout, observation: Observation) -> tuple[int, ...]:

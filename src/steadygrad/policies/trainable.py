@@ -32,6 +32,7 @@ class Optimizer:
     method: str | optax.GradientTransformation = "adam"
     learning_rate: Scalar = 1e-3
     max_grad_norm: Scalar | None = None
+    weight_decay: Scalar | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -59,6 +60,9 @@ class Trainable(Generic[Module]):
     def at(self, weights: Vector) -> Module:
         return eqx.combine(self.unravel(weights), self.skeleton)
 
+    def holding(self, module: Module) -> Self:
+        return replace(self, weights=ravel_pytree(eqx.filter(module, eqx.is_inexact_array))[0])
+
     def gradient(
         self, loss: Callable[[Module, Any], tuple[Float[Array, " rows"], Any]], samples: Samples
     ) -> tuple[Vector, Any]:
@@ -76,6 +80,8 @@ class Trainable(Generic[Module]):
             gradient *= jnp.minimum(1, optimizer.max_grad_norm / jnp.linalg.norm(gradient))
         if isinstance(optimizer.method, str):
             direction, state = DIRECTIONS[optimizer.method].update(gradient, self.optimizer_state)
+            if optimizer.weight_decay is not None:
+                direction += optimizer.weight_decay * self.weights
             change = -optimizer.learning_rate * direction
         else:
             changes, state = optimizer.method.update(

@@ -5,36 +5,41 @@ from steadygrad.estimators.base import Estimator
 from steadygrad.estimators.bootstrapped import GAE
 from steadygrad.estimators.learned_q import LearnedQ
 from steadygrad.estimators.monte_carlo import MonteCarlo
+from steadygrad.estimators.pathwise import Pathwise
 from steadygrad.estimators.psi import Shape
 from steadygrad.estimators.qprop import QProp
 from steadygrad.estimators.stein import Stein
 from steadygrad.estimators.trajectory import Trajectory
+from steadygrad.policies.actions import limits
 from steadygrad.policies.agent import Architecture
 from steadygrad.policies.task import Task
 from steadygrad.policies.trainable import Descent, Optimizer
-from steadygrad.training.meaning import uses_critic
+from steadygrad.training.meaning import is_pathwise, uses_critic
 from steadygrad.training.recipe import Recipe
 from steadygrad.updates.base import Rule
 from steadygrad.updates.clip import Clip
 from steadygrad.updates.kl_penalty import KLPenalty
 from steadygrad.updates.plain import Plain
+from steadygrad.updates.replayed import Replayed
 from steadygrad.updates.trpo import TRPO
 
 # By the time that these run, each schedule has become the number that it has reached.
 # mypy: disable-error-code="arg-type"
 
 
-def estimator(r: Recipe) -> Estimator:
+def estimator(r: Recipe, task: Task) -> Estimator:
     shape = Shape(r.psi_hidden, r.activation)
-    descent = Descent(
-        Optimizer(r.optimizer, r.psi_lr, r.max_grad_norm), r.psi_epochs, r.psi_minibatches
-    )
+    decay = r.psi_decay if is_pathwise(r) else None
+    optimizer = Optimizer(r.optimizer, r.psi_lr, r.max_grad_norm, decay)
+    descent = Descent(optimizer, r.psi_epochs, r.psi_minibatches)
 
     base: Estimator
     if r.estimator is not None:
         base = r.estimator
     elif r.weight in ("total", "to-go"):
         base = MonteCarlo(r.baseline, total=r.weight == "total")
+    elif r.weight == "pathwise":
+        base = Pathwise(shape, descent, r.replay, r.lookahead, limits(task))
     elif r.weight in ("q", "advantage"):
         base = LearnedQ(GAE(r.lam), r.weight == "advantage", shape, descent)
     else:
@@ -60,6 +65,8 @@ def rule(r: Recipe) -> Rule:
             return Clip(descent, r.clip, r.target_kl)
         case "kl":
             return KLPenalty(descent, r.target_kl)
+        case "replay":
+            return Replayed(descent, min(r.warm_up, r.replay))
         case "trpo":
             return TRPO(r.target_kl, r.cg_steps, r.damping)
 

@@ -48,6 +48,7 @@ def normalized(raw: Rollout, agent: Agent, gamma: Scalar, reset_at_reward: bool)
         reward=raw.reward / agent.normalizers.reward_unit,
         terminated=raw.terminated | (reset_at_reward & (raw.reward != 0)),
         gamma=gamma,
+        normalizers=agent.normalizers,
     )
 
 

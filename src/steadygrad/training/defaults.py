@@ -12,6 +12,7 @@ from steadygrad.training.recipe import Recipe
 
 FEWEST_UPDATES = 32  # a small budget gets smaller batches
 SHORT_EPISODE = 256
+REPLAYED_NUMBERS = 35_000_000  # a run holds several copies of its state
 
 COMMON: dict[str, Any] = {
     "baseline": "none",
@@ -24,6 +25,9 @@ COMMON: dict[str, Any] = {
     "fit": "minvar",
     "eta": "one",
     "replay": 50_000,
+    "lookahead": 3,
+    "std": None,
+    "psi_decay": 0.0,
     "residual": 1.0,
     "fit_first": False,
     "optimizer": "adam",
@@ -58,6 +62,21 @@ def for_actions(update: str, task: Task) -> dict[str, Any]:
     return {"lam": round(lam, 2), "init_std": round(std, 2)}
 
 
+def for_pathwise(task: Task, budget: Budget | None) -> dict[str, Any]:
+    """Q takes a step for every `psi_rows` new ones. Its slope alone would shrink σ at once."""
+    std = round(min(0.4, max(0.3, max(task.dimensions, 1) ** -0.5)), 2)
+    steps = budget.amount if budget and budget.unit == "steps" else math.inf
+    replay = min(200_000, REPLAYED_NUMBERS // _inputs(task))
+    # Under layer norm, weights that grow make each step count for less. A long run can afford that.
+    decay = round(min(0.3, 50_000 / steps), 3) if math.isfinite(steps) else 0.1
+    return (
+        {"std": (std, 0.05), "init_std": std, "entropy": 0.0, "max_grad_norm": None}
+        | {"hidden": (128, 128), "psi_hidden": (128, 128), "activation": "relu", "layer_norm": True}
+        | {"psi_lr": (1e-3, 0.0), "psi_decay": decay, "psi_epochs": 1, "psi_rows": 4}
+        | {"replay": max(replay, 1000), "warm_up": math.ceil(min(10_000, steps / 25))}
+    )
+
+
 def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
     """Step sizes and batch sizes. A `rows` entry is the size that a minibatch should have."""
     if update == "plain":
@@ -69,6 +88,8 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
             )
             return actor | {"critic_lr": 2e-3, "critic_epochs": 4, "max_grad_norm": None}
         return {"lr": (1e-3, 0.0), "critic_lr": 2e-3, "critic_epochs": 1, "horizon": 8}
+    if update == "replay":
+        return {"lr": (5e-4, 0.0), "horizon": 32, "epochs": 1, "rows": 8}
     if update == "trpo":
         # TRPO takes a full step however noisy the gradient, so its steps must shrink, and a batch
         # must be long enough to see every phase of an episode.
@@ -85,8 +106,7 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
         } | target
     if task.dimensions:
         # Adam moves every weight by about lr, so a step changes the policy more with more inputs.
-        inputs = sum(part.size for part in task.observations.parts)
-        lr = max(1e-4, round(1e-3 * min(1, 48 / inputs), 5))
+        lr = max(1e-4, round(1e-3 * min(1, 48 / _inputs(task)), 5))
         # Without the bonus, σ shrinks long before the policy has found a good gait.
         rates = {"lr": (lr, 0.0), "critic_lr": (max(lr, 5e-4), 0.0), "entropy": (0.01, 0.0)}
         sizes = {"envs": 32, "horizon": 64, "rows": 256}
@@ -106,15 +126,19 @@ def resolve(
     inherited: dict[str, Any] | None = None,
 ) -> Recipe:
     """The recipe with every setting filled in, or an error if it has no meaning for this task."""
-    asked = load_plug_ins(NAMED[recipe.name].settings | recipe.given)
+    named = NAMED[recipe.name]
+    if named.otherwise and (task.choices or task.has_images):
+        named = NAMED[named.otherwise]
+    asked = load_plug_ins(named.settings | recipe.given)
     whole = _whole_episodes(recipe.given, asked)
     values = COMMON | (PIXELS if task.has_images else {})
     values |= for_actions(asked["update"], task) | for_update(asked["update"], task, whole)
+    values |= for_pathwise(task, budget) if asked["weight"] == "pathwise" else {}
     if "lr" in asked and asked["update"] in ("clip", "kl"):
         values.pop("critic_lr", None)
     values |= {"envs": own_copies} if own_copies else {}
     values |= (inherited or {}) | asked
-    rows = values.pop("rows", None)
+    rows, psi_rows = values.pop("rows", None), values.pop("psi_rows", 128)
 
     values["batch_episodes"] = (values.get("batch_episodes") or 16) if whole else None
     if not whole and "horizon" not in asked and budget and budget.unit == "steps":
@@ -130,7 +154,7 @@ def resolve(
 
     # Each of these follows settings that come before it.
     values.setdefault("minibatches", minibatches(rows))
-    values.setdefault("psi_minibatches", minibatches(128))
+    values.setdefault("psi_minibatches", minibatches(psi_rows))
     for key in ("lr", "epochs", "minibatches"):
         values.setdefault(f"critic_{key}", values.get(key))
     values.setdefault("critic_hidden", values["hidden"] or COMMON["hidden"])
@@ -141,6 +165,10 @@ def resolve(
     resolved = recipe.model_copy(update=values | {"label": str(recipe)})
     meaning.check(resolved, recipe.given, task, own_copies)
     return resolved
+
+
+def _inputs(task: Task) -> int:
+    return sum(part.size for part in task.observations.parts)
 
 
 def _whole_episodes(given: dict[str, Any], asked: dict[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from steadygrad import pair
 from steadygrad.envs.host_sampler import HostSampler
 from steadygrad.rollout import Rollout
 from steadygrad.training.journal import Journal
+from steadygrad.training.meaning import is_pathwise
 from steadygrad.training.program import Program, merge
 from steadygrad.training.state import State
 
@@ -165,6 +166,8 @@ def engine_for(
         return Fused(program)
     steps = learner.plan.copies * learner.plan.horizon
     critic_rows = steps * learner.recipe.critic_epochs * (learner.architecture.critic == "separate")
+    if is_pathwise(learner.recipe):  # Q's lane is the longest by far
+        return Laned(program)
     # A pair exchanges 32-bit words, and the state of a user's optimiser could hold anything.
     two_plain_lanes = len(program.lanes) == 2 and isinstance(learner.recipe.optimizer, str)
     if paired and two_plain_lanes and critic_rows >= FEWEST_ROWS_FOR_A_PAIR:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from steadygrad.errors import RunError
+from steadygrad.estimators.replay import Replay
 from steadygrad.policies.task import Task
 from steadygrad.training.journal import Event, Journal
 from steadygrad.training.ledger import Ledger
@@ -55,7 +56,10 @@ def until_divergence(journal: Journal, state: State) -> tuple[Journal, bool]:
     broken = np.flatnonzero(~np.isfinite(metrics["entropy"] + metrics["kl"]))
     if broken.size:
         return jax.tree.map(lambda rows: rows[: broken[0] + 1], journal), False
-    learned = jax.tree.leaves((state.actor.weights, state.critic, state.estimator))
+    # A replay buffer is large, and holds only what has been checked.
+    parts = state.actor.weights, state.critic, state.estimator
+    learned = jax.tree.leaves(parts, is_leaf=lambda part: isinstance(part, Replay))
+    learned = [part for part in learned if not isinstance(part, Replay)]
     return journal, not any(np.isnan(array).any() for array in learned)
 
 

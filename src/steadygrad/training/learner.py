@@ -85,7 +85,8 @@ class Learner:
         clock = Clock(jnp.int32(0), Count.of(0))
         now = settings_at(self.recipe, constants, clock)
         agent_key, estimator_key = split(key_for(constants.keys, Stream.WEIGHTS))
-        agent = self.architecture.build(agent_key, now.init_std)
+        std: Any = now.init_std if now.std is None else now.std
+        agent = self.architecture.build(agent_key, std)
         critic = None
         if self.architecture.critic == "separate":
             critic = Trainable.of(agent.critic, assembly.critic_descent(now).optimizer)
@@ -100,7 +101,9 @@ class Learner:
             Trainable.of(agent.actor, assembly.actor_optimizer(now)),
             assembly.rule(now).init(),
             critic,
-            assembly.estimator(now).init(example_rollout(agent, self.plan), estimator_key),
+            assembly.estimator(now, self.task).init(
+                example_rollout(agent, self.plan), estimator_key
+            ),
             SignalToNoise.empty(),
         )
 
@@ -125,7 +128,7 @@ class Learner:
 
         def lesson_from(state: State) -> Lesson:
             valued = assessment.valued(rollout, self.agent(state), known=raw.value)
-            terms = assessment.weigh(assembly.estimator(now), state.estimator, valued)
+            terms = assessment.weigh(assembly.estimator(now, self.task), state.estimator, valued)
             return Lesson(valued, terms, state.clock)
 
         changes: Changes = {}
@@ -148,6 +151,8 @@ class Learner:
         now, key = self._at(state, lesson, lane=0)
         objective = self._objective(now, state, lesson)
         actor, rule, metrics = assembly.rule(now).apply(state.actor, state.rule, objective, key)
+        if now.std is not None:
+            actor = actor.holding(actor.module.with_std(now.std))  # type: ignore[arg-type]
         metrics = policy_change(actor.module, objective, now.clip) | metrics  # type: ignore[arg-type]
         if now.update != "trpo" and isinstance(now.optimizer, str):
             metrics["lr"] = now.lr  # type: ignore[assignment]
@@ -166,7 +171,7 @@ class Learner:
 
     def refit_estimator(self, state: State, lesson: Lesson) -> tuple[Changes, Metrics]:
         now, key = self._at(state, lesson, lane=2)
-        refitted = assembly.estimator(now).refit(
+        refitted = assembly.estimator(now, self.task).refit(
             state.estimator, lesson.rollout, lesson.terms, state.actor.module, key
         )
         return {"estimator": refitted}, {}
@@ -190,7 +195,7 @@ class Learner:
     def _objective(self, now: Recipe, state: State, lesson: Lesson) -> Objective:
         rows = Row.of(lesson.rollout, lesson.terms, now.normalize, now.discount_gradient)
         return Objective(
-            assembly.estimator(now),
+            assembly.estimator(now, self.task),
             state.estimator,
             Samples.of(lesson.rollout, rows),
             self.plan.divisor,
@@ -238,6 +243,7 @@ def example_rollout(agent: Agent, plan: Plan) -> Rollout:
         last_observation=zeros(inputs, plan.copies),
         last_step=jnp.zeros(plan.copies, jnp.int32),
         padded=plan.whole_episodes,
+        normalizers=agent.normalizers,
         value=numbers,
         next_value=numbers,
     )

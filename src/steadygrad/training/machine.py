@@ -13,7 +13,7 @@ from steadygrad.errors import InputError
 from steadygrad.policies.observations import encode
 from steadygrad.randomness import as_key
 from steadygrad.training.learner import Learner
-from steadygrad.training.meaning import learns_psi
+from steadygrad.training.meaning import learns_psi, replays
 
 # Weights, two optimiser moments and gradients, in the old state, the new one and a checkpoint.
 COPIES_OF_WEIGHTS = 16
@@ -71,11 +71,11 @@ def memory_needs(learner: Learner) -> dict[str, int]:
     if learns_psi(recipe):
         widths = [inputs.vector.size, *recipe.psi_hidden, task.noise_size]
         weights += 4 * sum(a * b for a, b in pairwise(widths))
-    replayed = recipe.replay * (recipe.control == "qprop")
+    replayed = recipe.replay * replays(recipe)
     return {
         f"a batch of {plan.copies * length:,} steps": plan.copies * length * step,
         f"networks with {weights // 4:,} weights": COPIES_OF_WEIGHTS * weights,
-        f"a replay buffer of {replayed:,} steps": 4 * replayed * 2 * _bytes(inputs),
+        f"a replay buffer of {replayed:,} steps": 6 * replayed * _bytes(inputs),
     }
 
 

@@ -11,12 +11,20 @@ from steadygrad.training.recipe import SETTINGS, Recipe
 def uses_critic(recipe: Recipe) -> bool:
     if recipe.estimator is not None:
         return recipe.estimator.uses_critic
-    return recipe.weight not in ("total", "to-go") or recipe.baseline == "value"
+    return recipe.weight not in ("total", "to-go", "pathwise") or recipe.baseline == "value"
 
 
 def learns_psi(recipe: Recipe) -> bool:
-    learned_q = recipe.estimator is None and recipe.weight in ("q", "advantage")
+    learned_q = recipe.estimator is None and recipe.weight in ("q", "advantage", "pathwise")
     return learned_q or recipe.control != "none"
+
+
+def is_pathwise(recipe: Recipe) -> bool:
+    return recipe.estimator is None and recipe.weight == "pathwise"
+
+
+def replays(recipe: Recipe) -> bool:
+    return is_pathwise(recipe) or recipe.control == "qprop"
 
 
 def without_effect(r: Recipe, task: Task) -> dict[str, str]:
@@ -28,16 +36,29 @@ def without_effect(r: Recipe, task: Task) -> dict[str, str]:
     rules = [
         (r.estimator is not None, "weight baseline lam", "the estimator is your own"),
         (not sampled, "baseline", f"{weight} brings its own. Did you mean weight=to-go?"),
-        (sampled or r.weight == "td", "lam", f"{weight} has no λ. Did you mean weight=gae?"),
+        (
+            sampled or r.weight in ("td", "pathwise"),
+            "lam",
+            f"{weight} has no λ. Did you mean weight=gae?",
+        ),
+        (not is_pathwise(r), "lookahead psi_decay", "it is for weight=pathwise"),
         (r.control != "stein", "psi fit order", f"it is not for {control}. Add control=stein"),
-        (not task.dimensions, "order init_std", "the actions are all discrete"),
-        (r.control != "qprop", "eta replay", f"it is not for {control}. Add control=qprop"),
+        (not task.dimensions, "order init_std std", "the actions are all discrete"),
+        (
+            r.std is not None,
+            "init_std" + " entropy" * (not task.choices),
+            "std sets σ. Add std=none",
+        ),
+        (r.control != "qprop", "eta", f"it is not for {control}. Add control=qprop"),
+        (not replays(r), "replay", "nothing is replayed. Add control=qprop"),
         (r.control == "none", "residual", "there is no control variate. Add control=stein"),
         (not psi, "psi_lr psi_epochs psi_minibatches psi_hidden", "no ψ or Q is learned"),
         (not psi and not critic, "fit_first", "nothing is fitted"),
         (r.update == "trpo", "lr clip", f"{update} sizes its steps by KL. Did you mean target_kl?"),
         (r.update == "kl", "clip", f"{update} does not clip. Did you mean target_kl?"),
-        (r.update == "plain", "clip target_kl", f"it is not for {update}. Add update=clip"),
+        (r.update in ("plain", "replay"), "clip target_kl", f"it is not for {update}"),
+        (r.update == "replay", "normalize discount_gradient", f"{update} has no weights"),
+        (r.update != "replay", "warm_up", f"it is not for {update}"),
         (
             r.update in ("plain", "trpo"),
             "epochs minibatches",
@@ -46,6 +67,7 @@ def without_effect(r: Recipe, task: Task) -> dict[str, str]:
         (r.update != "trpo", "cg_steps damping", f"it is not for {update}. Add update=trpo"),
         (r.update == "trpo" and not critic and not psi, "optimizer max_grad_norm", "none runs"),
         (own_optimizer, "lr critic_lr psi_lr", "your Optax optimiser has its own learning rate"),
+        (own_optimizer, "psi_decay", "your Optax optimiser has its own weight decay"),
         (
             not critic,
             "critic_lr critic_epochs critic_minibatches critic_hidden shared_trunk value_coef",
@@ -108,6 +130,12 @@ def _contradictions(r: Recipe, task: Task, own_copies: int | None) -> Iterator[s
             yield "network=karpathy is for Pong, with frames=difference and two actions."
         if len(r.hidden) != 1 or len(r.critic_hidden) != 1 or r.shared_trunk:
             yield "network=karpathy has one hidden layer and one output."
+    if is_pathwise(r) and (task.choices or task.has_images):
+        yield "weight=pathwise needs continuous actions, and observations without images."
+    if is_pathwise(r) and r.control != "none":
+        yield "weight=pathwise has no sampled term for a control variate to steady."
+    if r.update == "replay" and not is_pathwise(r):
+        yield "update=replay needs weight=pathwise, which alone holds at replayed states."
     if r.control == "qprop" and task.choices:
         yield "Q-Prop needs ∇aQ, which discrete actions do not have. Use control=stein."
     if r.control == "stein" and r.psi != "mlp" and not task.dimensions:

@@ -9,6 +9,7 @@ class Named(NamedTuple):
     summary: str
     settings: dict[str, Any]
     env_args: Mapping[str, Any] = MappingProxyType({})
+    otherwise: str | None = None  # the recipe that it is on discrete actions or pixels
 
 
 _GAE = {"weight": "gae", "normalize": "standard"}
@@ -35,6 +36,11 @@ NAMED = {
     ),
     "stein-trpo": Named(
         "TRPO with a Stein control variate", {**_GAE, "update": "trpo", "control": "stein"}
+    ),
+    "steady": Named(
+        "The slope of a learned Q on replayed steps, which is biased. On choices or pixels, ppo",
+        {"weight": "pathwise", "update": "replay"},
+        otherwise="ppo",
     ),
     "pong-reinforce": Named(
         "Karpathy's REINFORCE for Pong from pixels",

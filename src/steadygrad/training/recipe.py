@@ -22,6 +22,8 @@ from steadygrad.training.values import (
     as_text,
 )
 
+Weight = Literal["total", "to-go", "q", "advantage", "td", "gae", "pathwise"]
+
 # What other libraries and the papers call our settings.
 _OTHER_NAMES = {
     "learning_rate": "lr",
@@ -52,8 +54,8 @@ class Recipe(BaseModel):
     name: str
     label: str = ""
 
-    weight: Annotated[Literal["total", "to-go", "q", "advantage", "td", "gae"], Word] = None
-    """What multiplies ∇ log π: total, to-go, q, advantage, td or gae."""
+    weight: Annotated[Weight, Word] = None
+    """What multiplies ∇ log π: total, to-go, q, advantage, td or gae. pathwise uses ∇aQ."""
     baseline: Annotated[Literal["none", "mean", "loo", "running", "value"], Word] = None
     """What is subtracted from total or to-go: none, mean, loo, running or value."""
     normalize: Annotated[Literal["none", "scale", "standard", "episode"], Word] = None
@@ -77,7 +79,9 @@ class Recipe(BaseModel):
     eta: Annotated[Literal["one", "conservative", "aggressive"], Word] = None
     """Q-Prop's η: one, or the biased conservative and aggressive."""
     replay: Count = None
-    """The number of steps in Q-Prop's replay buffer."""
+    """The number of steps in Q's replay buffer."""
+    lookahead: Count = None
+    """The sampled rewards in each of the pathwise Q's targets."""
     residual: Fraction = None
     """Scales the sampled term beside a control variate. Below 1 it is biased."""
     fit_first: bool = None
@@ -85,8 +89,8 @@ class Recipe(BaseModel):
     estimator: Any = None
     """Your own Estimator: file.py:Name, module:Name or an object."""
 
-    update: Annotated[Literal["plain", "clip", "kl", "trpo"], Word] = None
-    """The update rule: plain, clip, kl or trpo."""
+    update: Annotated[Literal["plain", "clip", "kl", "trpo", "replay"], Word] = None
+    """The update rule: plain, clip, kl, trpo or replay."""
     optimizer: Any = None
     """adam, rmsprop or sgd, or an Optax optimiser."""
     lr: Schedule = None
@@ -103,6 +107,8 @@ class Recipe(BaseModel):
     """The KL at which clip stops early (none: never), that kl aims for, or that trpo allows."""
     max_grad_norm: Annotated[Positive | None, OrNone] = None
     """Longer gradients are shortened to this. none leaves them."""
+    warm_up: Count = None
+    """The steps that update=replay waits for Q to learn from."""
     cg_steps: Count = None
     """Conjugate-gradient iterations."""
     damping: Positive = None
@@ -117,6 +123,8 @@ class Recipe(BaseModel):
     """The weight of the critic's loss when the trunk is shared."""
     psi_lr: Schedule = None
     """The learning rate of ψ or Q."""
+    psi_decay: Schedule = None
+    """The weight decay of the pathwise Q, as in AdamW."""
     psi_epochs: Count = None
     """The passes of ψ or Q over each batch."""
     psi_minibatches: Count = None
@@ -149,6 +157,8 @@ class Recipe(BaseModel):
     """Normalise each hidden layer: true, false, or critic for the critic alone."""
     init_std: Positive = None
     """The first σ of continuous actions. A bounded action spans -1 to 1."""
+    std: Limit = None
+    """A schedule for σ, such as 0.4..0.05. none learns it."""
     shared_trunk: bool = None
     """Make the critic one more output of the actor's network."""
 

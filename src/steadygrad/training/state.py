@@ -18,7 +18,7 @@ from steadygrad.updates.diagnostics import SignalToNoise
 # These reach compiled code as data, so that a new learning rate compiles nothing.
 NUMERIC = (
     *("gamma", "lam", "residual", "lr", "critic_lr", "psi_lr", "clip", "entropy"),
-    *("target_kl", "max_grad_norm", "value_coef", "damping", "init_std"),
+    *("target_kl", "max_grad_norm", "value_coef", "damping", "init_std", "std", "psi_decay"),
 )
 
 

@@ -1,17 +1,13 @@
 """Starting a run from the policy of another."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
-
-import equinox as eqx
-from jax.flatten_util import ravel_pytree
 
 from steadygrad.errors import InputError
 from steadygrad.policies.agent import Agent, Architecture
 from steadygrad.policies.task import Task
-from steadygrad.policies.trainable import Trainable
 from steadygrad.runs.folder import find_run
 from steadygrad.runs.policy_file import load_policy
 from steadygrad.training.plug_ins import load_network
@@ -62,13 +58,9 @@ class WarmStart:
         if not (returns and architecture.normalize_rewards):
             returns = state.normalizers.returns
         return state._replace(
-            actor=_with_weights(state.actor, self.agent.actor),
-            critic=_with_weights(state.critic, self.agent.critic)
+            actor=state.actor.holding(self.agent.actor),
+            critic=state.critic.holding(self.agent.critic)
             if state.critic and same_critic
             else state.critic,
             normalizers=state.normalizers._replace(observations=observations, returns=returns),
         )
-
-
-def _with_weights(model: Trainable, module: Any) -> Trainable:
-    return replace(model, weights=ravel_pytree(eqx.filter(module, eqx.is_inexact_array))[0])

@@ -14,11 +14,13 @@ from steadygrad.analysis.meter.lineup import Lineup
 from steadygrad.compiling import jit_for_one_core
 from steadygrad.estimators.base import Terms
 from steadygrad.estimators.monte_carlo import MonteCarlo
+from steadygrad.policies.task import Task
 from steadygrad.policies.trainable import Descent, Optimizer, Scalar, Trainable, Vector
 from steadygrad.randomness import Stream, key_for, split
 from steadygrad.rollout import Rollout
 from steadygrad.samples import Samples
 from steadygrad.training import assembly, assessment
+from steadygrad.training.meaning import is_pathwise
 from steadygrad.training.recipe import Recipe
 from steadygrad.updates.objective import Objective, Row
 
@@ -26,6 +28,7 @@ Keys = UInt32[Array, "streams 2"]
 
 MAX_GRAD_NORM = 1.0
 NO_STEP = -1
+PATHWISE_STEPS = 8  # times those of ψ, so that Q takes as many for each new row as in training
 
 
 class Gradients(NamedTuple):
@@ -65,10 +68,11 @@ class Probe:
     """One row: its estimator, and the state that the estimator has learned."""
 
     def __init__(
-        self, recipe: Recipe, rate: float, minibatches: int, keys: Keys, splits: bool
+        self, recipe: Recipe, rate: float, task: Task, minibatches: int, keys: Keys, splits: bool
     ) -> None:
         self.recipe, self.minibatches, self.keys, self.splits = recipe, minibatches, keys, splits
-        self.estimator, self.rate = assembly.estimator(recipe), rate
+        self.estimator, self.rate, self.task = assembly.estimator(recipe, task), rate, task
+        self.minibatches *= PATHWISE_STEPS if is_pathwise(recipe) else 1
         self.state: Any = None
         self._refit, self._gradients = (
             jit_for_one_core(self._refitted),
@@ -112,7 +116,7 @@ class Probe:
         schedule = {"psi_lr": lr, "psi_epochs": 1, "psi_minibatches": self.minibatches}
         recipe = self.recipe.model_copy(update=schedule | {"max_grad_norm": MAX_GRAD_NORM})
         key = key_for(keys, Stream.MINIBATCHES, number)
-        return assembly.estimator(recipe).refit(
+        return assembly.estimator(recipe, self.task).refit(
             state, *self._weighed(state, view), frozen.actor, key
         )
 

@@ -14,6 +14,7 @@ from steadygrad.runs.folder import find_run
 from steadygrad.training import assembly, machine
 from steadygrad.training.defaults import resolve
 from steadygrad.training.learner import Learner
+from steadygrad.training.meaning import is_pathwise
 from steadygrad.training.recipe import Recipe
 from steadygrad.training.state import NUMERIC
 from steadygrad.training.values import as_text
@@ -84,7 +85,10 @@ class Lineup:
             return {str(r): getattr(r, key) for a, r in pairs if key in a.given and not r.fit_first}
 
         value_rate = _agreed("critic_lr", rates("critic_lr") or {"": VALUE_RATE}, "one V")
-        psi_rates = [rates("psi_lr").get(str(row), PSI_RATE) for row in rows]
+        psi_rates: list[Any] = [
+            row.psi_lr if is_pathwise(row) else rates("psi_lr").get(str(row), PSI_RATE)
+            for row in rows
+        ]
         return cls(environment, recipes, rows, stored, value_rate, psi_rates)
 
     @property

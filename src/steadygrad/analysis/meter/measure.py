@@ -109,7 +109,9 @@ class _Meter:
 
         minibatches = max(1, steps_in(self.example) // MINIBATCH_ROWS)
         self.bench = Bench(lineup, minibatches)
-        probe = partial(Probe, minibatches=minibatches, keys=batches.keys)
+        probe = partial(
+            Probe, task=lineup.environment.task, minibatches=minibatches, keys=batches.keys
+        )
         rates = zip(lineup.rows, lineup.psi_rates, strict=True)
         self.rows = [probe(row, rate, splits=splits) for row, rate in rates]
         reference = probe(lineup.reference, 0.0, splits=False)

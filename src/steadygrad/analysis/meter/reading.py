@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _OF_UPDATES = (
     *(*IN_STEPS, "normalize", "update", "optimizer", "lr", "epochs", "minibatches", "clip"),
     *("entropy", "target_kl", "cg_steps", "damping", "value_coef", "shared_trunk"),
+    *("std", "warm_up"),
 )
 _OF_FITTING = (
     *("critic_epochs", "critic_minibatches", "max_grad_norm"),
