@@ -51,7 +51,8 @@ def compute_advantages(
         advantages = returns - _numbers("values", values, returns)
     if values is not None and not normalize:
         return advantages
-    return _padded(_centred, [advantages, np.ones(returns.shape, bool)], normalize)
+    centre, deviation = location_and_scale(advantages, np.ones(returns.shape, bool))  # type: ignore[arg-type]
+    return np.asarray((advantages - centre) / (deviation if normalize else 1))
 
 
 def compute_gae(
@@ -86,12 +87,6 @@ _gae = jax.jit(gae)
 _returns = jax.jit(lambda rewards, ended, gamma: discounted_sum(rewards, gamma, ended))
 
 
-@jax.jit
-def _centred(x: Any, valid: Any, rescale: Any) -> Any:
-    centre, deviation = location_and_scale(x, valid)
-    return (x - centre) / jax.numpy.where(rescale, deviation, 1)
-
-
 def _summed(function: Callable[..., Any], sequences: list[np.ndarray], *scalars: Any) -> Sequence:
     """A sum backward in time, block by block, so that long inputs are not copied whole.
 
@@ -112,7 +107,7 @@ def _summed(function: Callable[..., Any], sequences: list[np.ndarray], *scalars:
 def _padded(function: Callable[..., Any], sequences: list[np.ndarray], *scalars: Any) -> Sequence:
     """Each new length would compile again, so zeros, which change nothing, fill out a few sizes."""
     time = len(sequences[0])
-    grain = max(SHORTEST_PADDING, 1 << max(time.bit_length() - (1 if time < 2**16 else 3), 0))
+    grain = max(SHORTEST_PADDING, 1 << max(time.bit_length() - 1, 0))
     length = max(-(-time // grain), 1) * grain
     padded = [np.zeros((length, *x.shape[1:]), x.dtype) for x in sequences]
     for longer, sequence in zip(padded, sequences, strict=True):

@@ -51,11 +51,13 @@ def location_and_scale(
     x: Sequence, valid: Flags, axis: int | None = None
 ) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
     """The mean and the population deviation plus 1e-8, which standardise x."""
-    count = jnp.maximum(valid.sum(axis, keepdims=True), 1)
+    xp = x.__array_namespace__()  # `compute_advantages` stays in NumPy, and compiles nothing
+    count = xp.maximum(valid.sum(axis, keepdims=True), 1)
 
     def mean(y: Sequence) -> Array:
-        return jnp.where(valid, y, 0).sum(axis, keepdims=True) / count
+        return xp.where(valid, y, 0).sum(axis, keepdims=True) / count
 
     # A second pass removes the first one's rounding, which would turn equal values into ±1.
-    centre = mean(x) + mean(x - mean(x))
-    return centre, jnp.sqrt(mean((x - centre) ** 2)) + NORMALIZE_EPSILON
+    centre = mean(x)
+    centre += mean(x - centre)
+    return centre, xp.sqrt(mean((x - centre) ** 2)) + NORMALIZE_EPSILON
