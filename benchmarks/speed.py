@@ -101,7 +101,7 @@ WORKLOADS = {
     "breakout": beside_sb3_on_atari("ALE/Breakout-v5", shape(8, 128, 4, 4)),
 }
 ON_A_GPU = {
-    f"gpu-{seeds}": beside_rejax("CartPole-v1", 5 * 10**5, shape(4, 128, 4, 4), seeds)
+    f"gpu-{seeds}": beside_rejax("CartPole-v1", 2 * 10**5, shape(4, 128, 4, 4), seeds)
     for seeds in (1, 64, 1024)
 }
 

@@ -71,6 +71,7 @@ JOBS = {
         name: training("Pendulum-v1", name)
         for name in ("ppo-kl", "trpo", "qprop", "stein-ppo", "stein-trpo")
     },
+    "steady": training("Pendulum-v1", "steady", 10_000),
     "reinforce on a host": training("LunarLander-v3", "reinforce", 10_000),
     "pong-reinforce, 2 games a batch": training(
         "ALE/Pong-v5", "pong-reinforce:batch_episodes=2", 2, "episodes"
