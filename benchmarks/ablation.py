@@ -1,16 +1,17 @@
 """steady without each of its parts: python benchmarks/ablation.py [VARIANT...]
 
-It prints a Markdown row of final returns for each. Finished runs are not trained again.
+It prints a Markdown row of mean final returns for each. Finished runs are not trained again.
 """
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from statistics import fmean
 from unittest.mock import patch
 
 import steadygrad as sg
 
 ENVS = "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5"
-OPTIONS = {"steps": 150_000, "seed": 120}
+OPTIONS = {"steps": 150_000, "seeds": 3}
 Q = "steadygrad.estimators.pathwise"
 
 # A recipe, and the constants to change.
@@ -32,8 +33,9 @@ def row(name):
     recipe, constants = VARIANTS[name]
     for constant, value in constants.items():
         patch(constant, value).start()
-    runs = (sg.train(env, recipe, out=f"runs/ablation/{name}/{env}", **OPTIONS) for env in ENVS)
-    return f"| {name} |" + "".join(f" {each.runs[0].final_return:,.0f} |" for each in runs)
+    results = (sg.train(env, recipe, out=f"runs/ablation/{name}/{env}", **OPTIONS) for env in ENVS)
+    means = (fmean(run.final_return for run in result.runs) for result in results)
+    return f"| {name} |" + "".join(f" {mean:,.0f} |" for mean in means)
 
 
 if __name__ == "__main__":
