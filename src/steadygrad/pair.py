@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
@@ -31,7 +32,19 @@ def first_copy(tree: Any) -> Any:
 
 def on_both(function: Callable[..., Any], shared: Shared) -> Callable[..., Any]:
     same, mesh = jax.P(), _mesh(shared)
-    return jax.shard_map(function, mesh=mesh, in_specs=same, out_specs=same, check_vma=False)
+
+    # An empty input can crash the compiler of JAX 0.11, so each device makes those for itself.
+    def paired(*inputs: Any) -> Any:
+        filled, empty = eqx.partition(inputs, lambda leaf: leaf.size > 0)
+
+        @jax.shard_map(mesh=mesh, in_specs=same, out_specs=same, check_vma=False)
+        def on_each(filled: Any) -> Any:
+            blanks = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), empty)
+            return function(*eqx.combine(filled, blanks))
+
+        return on_each(filled)
+
+    return paired
 
 
 def devices_folding() -> int:
