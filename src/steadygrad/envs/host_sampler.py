@@ -15,6 +15,7 @@ from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
+from steadygrad.policies.layers import called_stepwise
 from steadygrad.policies.spaces import Arrays
 from steadygrad.policies.task import Task
 from steadygrad.randomness import Stream, environment_seeds, generator
@@ -35,7 +36,8 @@ class Collected(NamedTuple):
 
 @jax.jit
 def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
-    return agent.tree.decide(observation, mask, noise)
+    with called_stepwise(True):
+        return agent.tree.decide(observation, mask, noise)
 
 
 class HostSampler:

@@ -18,6 +18,8 @@ ACTIVATIONS = {
     "silu": jax.nn.silu,
 }
 THIN, FEW, SMALL = 4, 8, 128
+# True while tracing a function that Python calls for each step.
+called_stepwise = jax.make_user_context(default_value=False)
 
 Image = Float[Array, "rows height width channels"]
 Kernel = Float[Array, "side side inputs outputs"]
@@ -110,7 +112,7 @@ def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Arr
         return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
     if on_cpu and 0 < outputs <= THIN:
         return jnp.stack([x @ weight[:, o] for o in range(outputs)], axis=1)
-    if on_cpu and x.shape[0] <= FEW and max(weight.shape) <= SMALL:
+    if on_cpu and x.shape[0] <= FEW and max(weight.shape) <= SMALL and not called_stepwise.value:
         # With no call to a matrix library in it, a rollout's whole loop can become one function.
         return jax.lax.map(lambda row: row @ weight, x)
     return x @ weight
