@@ -59,6 +59,9 @@ def exit_now(status: int) -> NoReturn:
         with suppress(OSError):
             sys.stdout.flush()
         os._exit(status)
+    # Taking JAX's live objects apart one by one would add a tenth to a short run.
+    gc.collect()
+    gc.freeze()
     sys.exit(status)
 
 
