@@ -1,17 +1,19 @@
 """steady without each of its parts: python benchmarks/ablation.py [VARIANT...]
 
-It prints a Markdown row of mean final returns for each. Finished runs are not trained again.
+It prints a Markdown row for each: mean final returns, and their change from the whole recipe's,
+as a geometric mean with its standard error. Finished runs are not trained again.
 """
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from statistics import fmean
 from unittest.mock import patch
+
+import numpy as np
 
 import steadygrad as sg
 
 ENVS = "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5"
-OPTIONS = {"steps": 150_000, "seeds": 3}
+STEPS, SEEDS = 150_000, 3
 Q = "steadygrad.estimators.pathwise"
 
 # A recipe, and the constants to change.
@@ -20,26 +22,37 @@ VARIANTS = {
     "one-q": ("steady", {f"{Q}.TWINS": 1}),
     "no-blur": ("steady", {f"{Q}.BLUR": 0}),
     "no-doubt": ("steady", {f"{Q}.weighted_error": lambda guess, goal: (guess.value - goal) ** 2}),
+    "one-reward": ("steady:lookahead=1", {}),
     "no-weight-decay": ("steady:psi_decay=0", {}),
     "no-recency": ("steady", {f"{Q}.RECENCY": 1}),
-    "one-reward": ("steady:lookahead=1", {}),
     "no-warm-up": ("steady:warm_up=1", {}),
     "learned-std": ("steady:std=none", {}),
-    "ppo": ("ppo", {}),
 }
 
 
-def row(name):
+def final_returns(name):
+    """[tasks, seeds]"""
     recipe, constants = VARIANTS[name]
     for constant, value in constants.items():
         patch(constant, value).start()
-    results = (sg.train(env, recipe, out=f"runs/ablation/{name}/{env}", **OPTIONS) for env in ENVS)
-    means = (fmean(run.final_return for run in result.runs) for result in results)
-    return f"| {name} |" + "".join(f" {mean:,.0f} |" for mean in means)
+    results = (
+        sg.train(env, recipe, steps=STEPS, seeds=SEEDS, out=f"runs/ablation/{name}/{env}")
+        for env in ENVS
+    )
+    return np.array([[run.final_return for run in result.runs] for result in results])
+
+
+def change(returns, whole):
+    ratio = np.exp(np.log(returns.mean(1) / whole.mean(1)).mean())
+    variance = sum((x.var(1, ddof=1) / x.mean(1) ** 2).sum() for x in (returns, whole)) / SEEDS
+    return f"{ratio - 1:+.0%} ± {ratio * np.sqrt(variance) / len(ENVS):.0%}"
 
 
 if __name__ == "__main__":
+    names = list(dict.fromkeys(["whole", *(sys.argv[1:] or VARIANTS)]))
     # A process would keep code that it had compiled with other constants.
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for line in pool.map(row, sys.argv[1:] or VARIANTS):
-            print(line, flush=True)
+        returns = dict(zip(names, pool.map(final_returns, names), strict=True))
+    for name, each in returns.items():
+        means = " | ".join(f"{mean:,.0f}" for mean in each.mean(1))
+        print(f"| {name} | {means} | {change(each, returns['whole']) if name != 'whole' else ''} |")
