@@ -35,7 +35,7 @@ def theirs(script, name, env, seed, cache, **settings):
     return peer(script, name, cache, **task, **settings)
 
 
-PATIENCE = 120  # seconds, after which the slower peers are stopped
+PATIENCE = 150  # seconds, after which the slower peers are stopped
 zoo = partial(theirs, "sb3_solved", "sb3", patience=PATIENCE)
 SIDES = {
     "steadygrad": ours,
