@@ -1,6 +1,7 @@
 """A user's Gymnasium vector environment, in any autoreset mode."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -21,6 +22,7 @@ from steadygrad.envs.contract import (
     read,
 )
 from steadygrad.envs.simulator import Simulator
+from steadygrad.envs.subenvs import map_subenvs
 from steadygrad.errors import InputError, RunError
 from steadygrad.policies.spaces import Arrays, Layout
 
@@ -28,7 +30,8 @@ from steadygrad.policies.spaces import Arrays, Layout
 class VectorAdapter(Simulator):
     """In next-step mode an ending is followed by one row that is not valid.
 
-    It cannot pause one copy, so an inactive one plays on and its rows are discarded.
+    It cannot pause one copy, so an inactive one plays on and its rows are discarded. Nothing
+    depends on the observation at a termination, so the previous one stands in for an unusable one.
     """
 
     def __init__(self, env: VectorEnv) -> None:
@@ -41,14 +44,13 @@ class VectorAdapter(Simulator):
         except Exception as error:
             raise RunError(f"The environment's first reset failed: {explain(error)}") from error
         self._ask_masks = _mask_method(env)
-        core = env.unwrapped
-        if isinstance(core, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
-            core.envs = [_KeepLastObservation(inner) for inner in core.envs]
+        if self._mode is AutoresetMode.SAME_STEP:
+            map_subenvs(_copy_final_observations, env.unwrapped)
         contract = Contract(
             observations,
             actions,
             find_masks(actions, info, self._ask_masks is not None),
-            find_time_limit(core.envs[0] if isinstance(core, SyncVectorEnv) else env),
+            _time_limit(env),
         )
         super().__init__(contract, Buffers.allocate(contract, env.num_envs))
         self._awaiting_reset = np.zeros(self.copies, bool)
@@ -58,8 +60,8 @@ class VectorAdapter(Simulator):
 
     def start(self) -> None:
         seeds = self.buffers.seeds.tolist()
-        self._awaiting_reset.fill(False)
         try:
+            self._finish_autoresets()
             try:
                 observation, info = self._env.reset(seed=seeds)
             except Exception:  # natively vectorised environments have one generator and one seed
@@ -78,6 +80,16 @@ class VectorAdapter(Simulator):
     def close(self) -> None:
         self._env.close()
 
+    def _finish_autoresets(self) -> None:
+        core = self._env.unwrapped
+        if isinstance(core, AsyncVectorEnv) and not core.shared_memory:
+            # These workers keep a pending autoreset through `reset`, and would spend the new
+            # episode's first step on it. Stepping all of them instead could end other episodes.
+            for copy in self._awaiting_reset.nonzero()[0].tolist():
+                core.parent_pipes[copy].send(("step", None))
+                core.parent_pipes[copy].recv()
+        self._awaiting_reset.fill(False)
+
     def _advance(self) -> None:
         buffers = self.buffers
         outcome = self._env.step(self.actions.join(buffers.action))
@@ -91,13 +103,17 @@ class VectorAdapter(Simulator):
         np.copyto(buffers.reward, self._column("reward", reward), where=valid)
         np.logical_and(terminated, valid, out=buffers.terminated)
         np.logical_and(truncated, valid, out=buffers.truncated)
-        self._write(buffers.observation, observation, self._everyone)
 
         ended = terminated | truncated
         if self._mode is AutoresetMode.SAME_STEP:
+            self._write_final_observations(info, ended, terminated)
+            self._write(buffers.observation, observation, self._everyone)
             self._write_masks(info, self._everyone)
-            self._write_final_observations(info, ended)
             return
+        if terminated.any():
+            self._write_with_terminations(observation, terminated)
+        else:
+            self._write(buffers.observation, observation, self._everyone)
         self._write_masks(info, ~ended)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._awaiting_reset = ended
@@ -125,13 +141,44 @@ class VectorAdapter(Simulator):
         for target, array in zip(targets, arrays, strict=True):
             target[selection] = array[selection]
 
-    def _write_final_observations(self, info: Any, ended: Bool[np.ndarray, " copies"]) -> None:
+    def _write_with_terminations(
+        self, observation: Any, terminated: Bool[np.ndarray, " copies"]
+    ) -> None:
+        """Write a batch, but leave the rows whose observation is unusable at a termination."""
+        targets = self.buffers.observation
+        previous = [rows[terminated] for rows in targets]
+        try:
+            self._write(targets, observation, self._everyone)
+        except InputError:  # one unreadable row makes the whole batch unreadable
+            for copy in (~terminated).nonzero()[0].tolist():
+                self._write_row(targets, copy, "observation", self._pick_row(observation, copy))
+        for rows, before in zip(targets, previous, strict=True):
+            rows[terminated] = _finite_or(rows[terminated], before)
+
+    def _write_final_observations(
+        self, info: Any, ended: Bool[np.ndarray, " copies"], terminated: Bool[np.ndarray, " copies"]
+    ) -> None:
+        """Write same-step mode's last observations. The buffers must still hold the step before."""
+        targets, previous = self.buffers.last_observation, self.buffers.observation
         for copy in ended.nonzero()[0].tolist():
-            if "final_obs" not in info:
-                raise InputError('same-step autoreset must give info["final_obs"] at an ending.')
-            arrays = read("final_obs", self.observations.split, _row(info["final_obs"], copy))
-            for rows, array in zip(self.buffers.last_observation, arrays, strict=True):
-                rows[copy] = array
+            if not terminated[copy]:
+                self._write_row(targets, copy, "final_obs", _final_observation(info, copy))
+                continue
+            for rows, before in zip(targets, previous, strict=True):
+                rows[copy] = before[copy]
+            with suppress(InputError):
+                self._write_row(targets, copy, "final_obs", _final_observation(info, copy))
+            for rows, before in zip(targets, previous, strict=True):
+                rows[copy] = _finite_or(rows[copy], before[copy])
+
+    def _write_row(self, targets: Arrays, copy: int, field: str, observation: Any) -> None:
+        arrays = read(field, self.observations.split, observation)
+        for rows, array in zip(targets, arrays, strict=True):
+            rows[copy] = array
+
+    def _pick_row(self, observations: Any, copy: int) -> Any:
+        leaves = read("observation", self.observations.leaves, observations)
+        return self.observations.nest([leaf[copy] for leaf in leaves])
 
     def _write_masks(self, info: Any, rows: Bool[np.ndarray, " copies"]) -> None:
         if not (self.masked and rows.any()):
@@ -147,14 +194,35 @@ class VectorAdapter(Simulator):
                 raise blame(copy, error) from error
 
 
-class _KeepLastObservation(gym.Wrapper):
+def _copy_final_observations(env: gym.Env) -> None:
     """Gymnasium does not copy `final_obs`, so a reset that reuses the array would overwrite it."""
+    step = env.step
 
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+    def step_and_copy(action: Any) -> Any:
+        observation, reward, terminated, truncated, info = step(action)
         if terminated or truncated:
             observation = deepcopy(observation)
         return observation, reward, terminated, truncated, info
+
+    env.step = step_and_copy  # type: ignore[method-assign]
+
+
+def _final_observation(info: Any, copy: int) -> Any:
+    if info.get("final_obs") is None:
+        raise InputError('same-step autoreset must give info["final_obs"] at a truncation.')
+    return _row(info["final_obs"], copy)
+
+
+def _finite_or(values: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, fallback)
+
+
+def _time_limit(env: VectorEnv) -> int | None:
+    """Return the most steps that an episode of any sub-environment can have, if that is known."""
+    if limits := map_subenvs(find_time_limit, env.unwrapped):
+        return max(filter(None, limits)) if all(limits) else None
+    # `make_vec` leaves the registered limit in the spec, and the one in force among its arguments.
+    return getattr(env.spec, "kwargs", {}).get("max_episode_steps") or find_time_limit(env)
 
 
 def _row(batch: Any, copy: int) -> Any:

@@ -1,0 +1,31 @@
+"""Running a function on each sub-environment of a Gymnasium vector environment."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+T = TypeVar("T")
+
+
+def map_subenvs(function: Callable[[gym.Env], T], env: Any) -> list[T]:
+    """Return `function(subenv)` for each sub-environment, computed in the process that holds it.
+
+    Only sync and async vector environments have sub-environments; any other gives an empty list.
+    The function and its results must be picklable.
+    """
+    if isinstance(env, SyncVectorEnv):
+        return [function(subenv) for subenv in env.envs]
+    if isinstance(env, AsyncVectorEnv):
+        env.set_attr("steadygrad_apply", _apply_in_worker)
+        return list(env.call("steadygrad_apply", function))
+    return []
+
+
+def _apply_in_worker(function: Callable[[gym.Env], T]) -> T:
+    # Gymnasium's worker calls an attribute without passing the environment, so take it from the
+    # worker's frame. Making it again from `env_fns` would lose what the user has set on it since.
+    variables = sys._getframe(1).f_locals.values()
+    return function(next(value for value in variables if isinstance(value, gym.Env)))
