@@ -1,18 +1,27 @@
 """Gymnasium's registry: finding an id, and carrying the user's ids to other processes."""
 
-import ast
 import importlib
-import inspect
+import importlib.util
+import sys
+import threading
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
+from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from steadygrad.envs import ids  # noqa: F401
+from steadygrad.envs import ids
 from steadygrad.errors import InputError, did_you_mean, import_extra
+
+# By the package of an entry point: the module whose import registers that package's stock ids.
+_STOCK_MODULES = {"gymnasium": "gymnasium.envs", "ale_py": "ale_py", "steadygrad": ids.__name__}
+_recording = threading.Lock()
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -37,9 +46,12 @@ def find_spec(env_id: str) -> EnvSpec:
 
 def is_stock(spec: EnvSpec) -> bool:
     """Whether a fresh process would have this same registration without the user's code."""
-    return str(spec.entry_point).startswith(
-        ("ale_py.", "steadygrad.")
-    ) or spec == _stock_specs().get(spec.id)
+    module = sys.modules.get(_STOCK_MODULES.get(_package(spec), ""))
+    return module is not None and spec == _registered_by(module).get(spec.id)
+
+
+def is_stock_atari(spec: EnvSpec) -> bool:
+    return _package(spec) == "ale_py" and is_stock(spec)
 
 
 def portable(spec: EnvSpec) -> EnvSpec:
@@ -55,25 +67,50 @@ def export_registrations() -> list[bytes]:
     for spec in list(gym.registry.values()):
         if not is_stock(spec):
             with suppress(Exception):
-                exported.append(cloudpickle.dumps(portable(spec)))
+                module = str(spec.entry_point).partition(":")[0]
+                imported = module if module in sys.modules else None
+                exported.append(cloudpickle.dumps((portable(spec), imported)))
     return exported
 
 
 def import_registrations(exported: list[bytes]) -> None:
+    """Give this process the registrations that another one exported."""
+    if exported:
+        # A module that the other process had already imported registers its ids again here.
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+    specs = {}
     for pickled in exported:
         with suppress(Exception):
-            spec = cloudpickle.loads(pickled)
-            if spec.id not in gym.registry or is_stock(gym.registry[spec.id]):
-                gym.registry[spec.id] = spec
+            spec, module = cloudpickle.loads(pickled)
+            specs[spec.id] = spec
+            if module:  # imported later, it would undo the user's changes to its ids
+                importlib.import_module(module)
+    gym.registry.update(specs)
+
+
+def _package(spec: EnvSpec) -> str:
+    return str(spec.entry_point).partition(".")[0]
 
 
 @cache
-def _stock_specs() -> dict[str, EnvSpec]:
-    # The registry does not record who added or replaced an id, so read Gymnasium's own list.
+def _registered_by(module: ModuleType) -> dict[str, EnvSpec]:
+    """Return the registrations that importing a module makes.
+
+    The registry does not say who added or replaced an id, so run a second copy of the module
+    with a `register` that only records.
+    """
     specs = {}
-    for node in ast.walk(ast.parse(inspect.getsource(gym.envs))):
-        if isinstance(node, ast.Call) and ast.unparse(node.func) == "register":
-            with suppress(ValueError):  # a retired id, whose entry point is a function that raises
-                spec = EnvSpec(**{str(k.arg): ast.literal_eval(k.value) for k in node.keywords})
-                specs[spec.id] = spec
+
+    def record(*args: Any, **kwargs: Any) -> None:
+        spec = EnvSpec(*args, **kwargs)
+        specs[spec.id] = spec
+
+    assert module.__spec__ and module.__spec__.loader
+    with _recording:
+        originals = gym.register, registration.register
+        gym.register = registration.register = record
+        try:
+            module.__spec__.loader.exec_module(importlib.util.module_from_spec(module.__spec__))
+        finally:
+            gym.register, registration.register = originals
     return specs
