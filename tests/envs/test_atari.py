@@ -3,10 +3,12 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from numpy.testing import assert_allclose, assert_array_equal
 from support import read_log
 
 import steadygrad as sg
+from steadygrad.envs.environment import Environment
 from steadygrad.envs.pong_frames import REDUCTIONS, lit
 from steadygrad.envs.source import EnvSource
 
@@ -17,13 +19,56 @@ def make(game="ALE/Pong-v5", **args):
     return EnvSource.of(game, args).make()
 
 
-@pytest.mark.parametrize("game", ["ALE/Pong-v5", "PongNoFrameskip-v4"])
+@pytest.mark.parametrize("game", ["ALE/Pong-v5", "PongNoFrameskip-v4", "ale_py:ALE/Pong-v5"])
 def test_a_step_is_four_frames(game):
     env = make(game)
     seen, before = env.reset(seed=0)
     after = env.step(np.zeros(1, int))[-1]
     assert seen.shape == (1, 4, 84, 84)
     assert after["episode_frame_number"] - before["episode_frame_number"] == 4
+
+
+@pytest.mark.parametrize("game", ["ALE/Pong-v5", "ale_py:ALE/Pong-v5"])
+def test_a_stock_id_has_the_protocol_with_or_without_its_module(game):
+    source = EnvSource.of(game)
+    assert source.id == "ALE/Pong-v5"
+    assert source.protocol == {
+        "frames": "standard",
+        "actions": None,
+        "frameskip": 4,
+        "noop_max": 30,
+        "use_fire_reset": True,
+        "repeat_action_probability": 0.25,
+        "full_action_space": False,
+        "max_num_frames_per_episode": 108_000,
+    }
+
+
+@pytest.mark.parametrize("name", ["MyBreakout-v0", "ALE/Breakout-v5", "ale_py:ALE/Breakout-v5"])
+def test_a_users_own_registration_is_played_as_registered(name, monkeypatch):
+    spec = EnvSpec(
+        name.rpartition(":")[2],
+        "ale_py.env:AtariEnv",
+        max_episode_steps=20,
+        kwargs={"game": "breakout", "obs_type": "ram", "difficulty": 1, "mode": 4, "frameskip": 2},
+        additional_wrappers=(gym.wrappers.FrameStackObservation.wrapper_spec(stack_size=2),),
+    )
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    environment, real = Environment.find(name, workers=0), gym.make(spec.id)
+    assert (environment.source.id, environment.source.protocol) == (None, None)
+    assert environment.task.time_limit == 20
+    with environment.simulator(1, expected_steps=20, cores=1) as simulator:
+        simulator.reset(np.array([3]))
+        real.reset(seed=3)
+        for _ in range(20):
+            step, expected = simulator.step((np.ones(1, int),)), real.step(1)[0]
+    assert step.truncated[0]
+    assert_array_equal(step.last_observation[0][0], expected)
+
+
+def test_the_envpool_backend_is_refused():
+    with pytest.raises(sg.InputError, match=r"ale-py.*backend"):
+        Environment.find("ALE/Pong-v5", backend="envpool")
 
 
 def test_a_score_is_a_whole_game_unclipped():

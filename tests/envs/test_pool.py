@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
@@ -14,11 +15,6 @@ from steadygrad.errors import InputError
 
 envpool = pytest.importorskip("envpool")
 pytest.importorskip("mujoco")
-
-
-@pytest.fixture(autouse=True)
-def keep_mujocos_log_file_out_of_the_checkout(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def simulate(env_id, backend, copies=2, expected_steps=1, **env_args):
@@ -99,3 +95,9 @@ def test_what_envpool_cannot_honour_is_refused():
         simulate("Hopper-v5", "envpool", healthy_reward=2.0)
     with pytest.raises(InputError, match="no equivalent of Taxi-v4"):
         simulate("Taxi-v4", "envpool")
+
+
+@pytest.mark.parametrize("wrap", [lambda pool: pool, gym.vector.VectorWrapper, gym.Wrapper])
+def test_a_factorys_own_pool_is_refused_because_it_takes_no_seed(wrap):
+    with pytest.raises(InputError, match=r"ignores the seed.*--backend envpool"):
+        Environment.find(lambda: wrap(envpool.make_gymnasium("CartPole-v1", num_envs=2)))

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from functools import partial
 
 import cloudpickle
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from toy_envs import Counter
 
+from steadygrad.envs import registry
 from steadygrad.envs.backends import open_simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
@@ -72,6 +74,28 @@ def test_only_gymnasiums_own_registrations_count_as_plain_ids(monkeypatch):
     assert source.make(render_mode="rgb_array").render_mode == "rgb_array"
     monkeypatch.setattr(gym.registry["Pendulum-v1"], "max_episode_steps", 7)
     assert EnvSource.of("Pendulum-v1").id is None
+
+
+@pytest.mark.parametrize("env_id", ["FrozenLake8x8-v1", "steadygrad/Chain-v0", "ALE/Pong-v5"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"id": "Another-v0"},
+        {"max_episode_steps": 7},
+        {"kwargs": {"mine": 1}},
+        {"entry_point": "never_imported:Env"},
+        {"additional_wrappers": (gym.wrappers.Autoreset.wrapper_spec(),)},
+    ],
+)
+def test_an_id_registered_anew_is_not_the_stock_one(env_id, change, monkeypatch):
+    if env_id.startswith("ALE/"):
+        pytest.importorskip("ale_py")
+    stock = registry.find_spec(env_id)
+    own = replace(stock, **change)
+    monkeypatch.setitem(gym.registry, own.id, own)
+    registry._registered_by.cache_clear()  # as if the user had registered it before our import
+    assert registry.is_stock(stock) and not registry.is_stock(own)
+    assert gym.registry[own.id] is own and gym.register.__name__ == "register"
 
 
 def test_names_are_stable_and_make_returns_anything():

@@ -29,9 +29,11 @@ _HEADLESS = {
     "SDL_NO_SIGNAL_HANDLERS": "1",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 } | ({"MUJOCO_GL": "egl"} if sys.platform == "linux" else {})
-_MUJOCO_TRIAL = (
-    "from mujoco import MjModel, Renderer; Renderer(MjModel.from_xml_string('<mujoco/>')).close()"
-)
+_MUJOCO_TRIAL = """
+import mujoco
+mujoco.set_mju_user_warning(print)  # and not to a file in the working folder
+mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>")).close()
+"""
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from typing import Any, Self
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from steadygrad.envs import registry
+from steadygrad.envs import mujoco_warnings, registry
 from steadygrad.envs.atari import Atari, protocol
+from steadygrad.envs.unsupported import why_unsupported
 from steadygrad.errors import InputError, missing_extra
 from steadygrad.user_code import load_module, load_object, summarize
 
@@ -25,10 +26,12 @@ class EnvSource:
     id: str | None  # set only when the id alone is enough, with none of the user's code
     args: dict[str, Any]
     factory: Callable[..., Any]
-    protocol: dict[str, Any] | None = None  # an Atari game's; it makes any number of copies at once
+    protocol: dict[str, Any] | None = None  # a stock Atari game's, made as a vector environment
 
     @classmethod
     def of(cls, env: Any, env_args: Mapping[str, Any] | None = None) -> Self:
+        mujoco_warnings.forget_shown()
+        mujoco_warnings.capture()
         args = dict(env_args or {})
         if not isinstance(env, str):
             _require_factory(env, "The environment")
@@ -40,13 +43,16 @@ class EnvSource:
         if not location:
             spec = registry.find_spec(name)
             env_id = spec.id if registry.is_stock(spec) else None
-            if str(spec.entry_point).startswith("ale_py."):
+            if registry.is_stock_atari(spec):
                 return cls(env, env_id, args, partial(Atari, spec), protocol(spec, args))
             return cls(env, env_id, args, partial(_make_registered, registry.portable(spec)))
 
         module = load_module(location)
         if name in gym.registry or "-" in name:
-            registry.find_spec(name)
+            spec = registry.find_spec(name)
+            if registry.is_stock_atari(spec):
+                env_id = spec.id if location == "ale_py" else None
+                return cls(env, env_id, args, partial(Atari, spec), protocol(spec, args))
             factory: Callable[..., Any] = partial(_make_from_id, _absolute(location), name)
         else:
             factory = load_object(env)
@@ -59,8 +65,10 @@ class EnvSource:
     def make(self, **extra: Any) -> Any:
         """A new environment of whatever kind the source makes."""
         args = self.args | extra
+        mujoco_warnings.capture()
         try:
-            return self.factory(**args)
+            env = self.factory(**args)
+            reason = why_unsupported(env)
         except InputError:
             raise
         except Exception as error:
@@ -68,14 +76,20 @@ class EnvSource:
             raise InputError(
                 f"Could not make {self.name}{' with ' if given else ''}{given}: {summarize(error)}"
             ) from error
+        if reason:
+            env.close()
+            raise InputError(f"{self.name} {reason}")
+        return env
 
-    # A factory may call `gymnasium.make` on any id that the user's script registered.
-    def __getstate__(self) -> tuple[dict[str, Any], list[bytes]]:
-        return vars(self), [] if self.id else registry.export_registrations()
+    def __getstate__(self) -> tuple[dict[str, Any], list[bytes], str]:
+        # A factory may call `gymnasium.make` on any id that the user's script registered.
+        registrations = [] if self.id else registry.export_registrations()
+        return vars(self), registrations, mujoco_warnings.record_name
 
-    def __setstate__(self, state: tuple[dict[str, Any], list[bytes]]) -> None:
-        vars(self).update(state[0])
-        registry.import_registrations(state[1])
+    def __setstate__(self, state: tuple[dict[str, Any], list[bytes], str]) -> None:
+        fields, registrations, mujoco_warnings.record_name = state
+        vars(self).update(fields)
+        registry.import_registrations(registrations)
 
 
 def _make_registered(spec: EnvSpec, /, **args: Any) -> gym.Env:
