@@ -6,12 +6,36 @@ from collections.abc import Iterable
 from types import ModuleType
 
 
+HIDDEN = "<hidden>"
+SHORTEST_CONCEALED = 6  # hiding less would garble ordinary words
+
+_concealed: set[str] = set()
+
+
+def conceal(secret: str) -> None:
+    """Have `redacted` hide this text from now on."""
+    if len(secret) >= SHORTEST_CONCEALED:
+        _concealed.add(secret)
+
+
+def redacted(text: str) -> str:
+    for secret in sorted(_concealed, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return text
+
+
 class InputError(ValueError):
     """The request cannot be carried out as given. The command line exits with status 2."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redacted(message))
 
 
 class RunError(RuntimeError):
     """The work began and then failed. The command line exits with status 1."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redacted(message))
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import math
 from enum import IntEnum
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,16 @@ def key_for(
 
 def as_key(bits: UInt32[Array | np.ndarray, "*batch 2"]) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jnp.asarray(bits), impl="threefry2x32")
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether it is a typed key, which NumPy cannot hold."""
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def zeros_like(shapes: Any) -> Any:
+    """Zeros for a tree of shapes. They are NumPy's, which compile nothing, except for keys."""
+    return jax.tree.map(lambda x: (jnp if is_key(x) else np).zeros(x.shape, x.dtype), shapes)
 
 
 def split(key: PRNGKeyArray, shape: int | tuple[int, ...] = 2) -> PRNGKeyArray:

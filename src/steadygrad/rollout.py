@@ -41,6 +41,9 @@ class Rollout:
 
     padded: bool = field(metadata={"static": True})  # False promises that every row is valid
 
+    # The truncations that only spread the episodes' ends. Those episodes are not counted.
+    staggered: Bool[Array, "time copies"] | None = None
+
     # The learner fills these in, and normalises observations and rewards, for the estimator.
     gamma: Float[Array, ""] | float = 1.0
     normalizers: Any = None
@@ -50,6 +53,11 @@ class Rollout:
     @property
     def ended(self) -> Bool[Array, "time copies"]:
         return self.terminated | self.truncated
+
+    @property
+    def completed(self) -> Bool[Array, "time copies"]:
+        """Where an episode ended that was played in full."""
+        return self.ended if self.staggered is None else self.ended & ~self.staggered
 
     def following(
         self, each_step: Float[Array, "time copies ..."], each_last: Float[Array, "slots ..."]

@@ -52,6 +52,11 @@ def open_simulator(
         raise InputError(f"Cannot run {copies} environments on {workers or 0} workers.")
     if workers and os.name != "posix":
         raise InputError("Worker processes need Linux or macOS.")
+    if backend == "envpool" and source.protocol:
+        raise InputError(
+            f"{source.name} runs on ale-py's own vector environment, and EnvPool plays Atari "
+            "under other rules. Leave the backend on auto."
+        )
     if backend == "envpool" and (source.id is None or source.args.keys() - {"max_episode_steps"}):
         raise InputError(
             "The envpool backend takes only a Gymnasium id, with no arguments but "

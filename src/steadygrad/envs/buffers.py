@@ -34,7 +34,7 @@ class Buffers(NamedTuple):
         """Lay the arrays out in the one block that `memory` returns for a size in bytes."""
 
         def rows_of(layout: Layout) -> list[tuple[tuple[int, ...], np.dtype]]:
-            return [(part.shape, part.stored_dtype) for part in layout.parts]
+            return [(part.shape, part.host_dtype) for part in layout.parts]
 
         flag, observation = ((), np.dtype(bool)), rows_of(contract.observations)
         options = contract.actions.options if contract.mask_source else 0

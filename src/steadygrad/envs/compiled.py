@@ -86,7 +86,9 @@ class AsGymnasium(gym.Env):
         return self._report(*seen)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        action = self._task.actions.nest(self._task.actions.split(action))
+        layout = self._task.actions
+        pairs = zip(layout.parts, layout.split(action), strict=True)
+        action = layout.nest([array.astype(part.stored_dtype) for part, array in pairs])
         reward, terminated, self._state, *seen = _step(
             _ByIdentity(self.compiled), self._state, action, self._key_bits()
         )

@@ -9,12 +9,12 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from steadygrad.compiling import scan_while
 from steadygrad.envs.compiled import CompiledEnv
-from steadygrad.envs.plan import Plan
+from steadygrad.envs.plan import NEVER, Plan
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent
-from steadygrad.policies.observations import Observation
+from steadygrad.policies.observations import Observation, from_origins
 from steadygrad.policies.task import Task
-from steadygrad.randomness import split
+from steadygrad.randomness import is_key, split
 from steadygrad.rollout import Rollout
 
 
@@ -23,6 +23,7 @@ class Position(NamedTuple):
 
     state: Any
     age: Int[Array, " copies"]
+    cutoff: Int[Array, " copies"] | None = None  # the age at which to cut a first episode short
 
 
 @dataclass(frozen=True)
@@ -39,39 +40,46 @@ class CompiledSampler:
     ) -> tuple[Rollout, Position]:
         """The next batch. Whole episodes start from `position` and leave fresh ones behind."""
         copies, horizon, whole = self.plan.copies, self.plan.horizon, self.plan.whole_episodes
-        limit = horizon if whole else self.task.time_limit or 2**31 - 1
+        limit = horizon if whole else self.task.time_limit or NEVER
         # Random numbers are far cheaper drawn all at once than step by step.
         reset_key, step_key = split(env_key)
         noise = jnp.asarray(draw_noise(self.task, action_key, horizon, copies))
         step_keys = split(step_key, (horizon, copies))
         restarts = None if whole else self._fresh(reset_key, horizon, copies)
 
+        def observe(state: Any) -> Observation:
+            layout, seen = self.task.observations, jax.vmap(self.env.observe)(state)
+            return from_origins(layout, agent.normalizers.origins, layout.leaves(seen))
+
         def step(carry: Any, t: Int[Array, ""]) -> tuple[Any, dict[str, Any]]:
-            (state, age), playing, at_limit = carry
-            observation, mask = self._observe(state), jax.vmap(self.env.action_mask)(state)
+            (state, age, cutoff), playing, at_limit = carry
+            observation, mask = observe(state), jax.vmap(self.env.action_mask)(state)
             mask = None if mask is None else mask.astype(bool)
             command, action, policy, value = agent.decide(observation, mask, noise[t])
             after, reward, terminated = self._step(state, command, step_keys[t])
-            truncated = age + 1 >= limit
+            truncated = age + 1 >= (limit if cutoff is None else jnp.minimum(limit, cutoff))
             row = {"observation": observation, "mask": mask, "action": action, "policy": policy}
             row |= {"reward": reward, "terminated": terminated, "age": age, "value": value}
-            if whole:
-                after, still_playing = _where(playing, after, state), ~(terminated | truncated)
-                return (Position(after, age + 1), playing & still_playing, at_limit), row
+            if whole:  # the state after a termination is never looked at, and may be unusable
+                after = _where(playing & ~terminated, after, state)
+                still_playing = playing & ~(terminated | truncated)
+                return (Position(after, age + 1), still_playing, at_limit), row
 
-            # A copy meets the time limit at most once in any `limit` steps, so one slot each does.
+            # A copy is truncated at most once in any `limit` steps, so one slot each does.
             def keep(slots: Array, last: Array) -> Array:
-                kept = _where(truncated, last, slots[t // limit])
+                kept = _where(truncated & ~terminated, last, slots[t // limit])
                 # `.at[]` would scatter, and XLA cannot make one function of a loop that does.
                 return jax.lax.dynamic_update_index_in_dim(slots, kept, t // limit, 0)
 
-            at_limit = jax.tree.map(keep, at_limit, self._observe(after))
+            at_limit = jax.tree.map(keep, at_limit, observe(after))
             ended = terminated | truncated
             state = _where(ended, jax.tree.map(lambda x: x[t], restarts), after)
-            return (Position(state, jnp.where(ended, 0, age + 1)), playing, at_limit), row
+            cutoff = None if cutoff is None else jnp.where(ended, NEVER, cutoff)
+            return (Position(state, jnp.where(ended, 0, age + 1), cutoff), playing, at_limit), row
 
         stretches = 0 if whole else -(-horizon // limit)
         carry = position, jnp.ones(copies, bool), self.task.blank_observation(stretches, copies)
+        cutoff = position.cutoff
         (position, _, at_limit), rows, _ = scan_while(
             lambda carry: carry[1].any() if whole else True, step, carry, horizon
         )
@@ -81,11 +89,16 @@ class CompiledSampler:
             valid = jnp.cumsum(rows["terminated"], 0) - rows["terminated"] == 0
             rows["reward"] = jnp.where(valid, rows["reward"], 0)
             rows["terminated"] &= valid
-        truncated = valid & (rows["age"] + 1 >= limit)
+        truncated, staggered = valid & (rows["age"] + 1 >= limit), None
+        if cutoff is not None:
+            # In the episode under way at the start, the age grows by one in each row.
+            first = rows["age"] == rows["age"][:1] + jnp.arange(horizon)[:, None]
+            staggered = first & (rows["age"] + 1 == cutoff[None]) & ~rows["terminated"]
+            truncated |= staggered
         last_observation = jax.tree.map(
             lambda slots, now: jnp.concatenate([slots, now[None]]).reshape(-1, *now.shape[1:]),
             at_limit,
-            self._observe(position.state),
+            observe(position.state),
         )
         rollout = Rollout(
             **rows,
@@ -94,6 +107,7 @@ class CompiledSampler:
             last_observation=last_observation,
             last_step=_last_steps(truncated, stretches, limit),
             padded=whole,
+            staggered=staggered,
         )
         return rollout, self.start(reset_key) if whole else position
 
@@ -102,12 +116,7 @@ class CompiledSampler:
         for _ in batch:
             reset = jax.vmap(reset)
         # The state's types must not change on the first step, as weakly typed constants would.
-        return jax.tree.map(lambda x: x.astype(x.dtype), reset(split(key, batch)))
-
-    def _observe(self, state: Any) -> Observation:
-        layout = self.task.observations
-        leaves = layout.leaves(jax.vmap(self.env.observe)(state))
-        return tuple(x.astype(p.stored_dtype) for p, x in zip(layout.parts, leaves, strict=True))
+        return jax.tree.map(lambda x: x if is_key(x) else x.astype(x.dtype), reset(split(key, batch)))
 
     def _step(self, state: Any, command: Observation, keys: PRNGKeyArray) -> tuple[Any, Any, Any]:
         action = self.task.actions.nest(command)

@@ -2,21 +2,37 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Self, get_args
 
 import gymnasium as gym
+import jax
+import numpy as np
 
-from steadygrad.envs.backends import envpool_pays, open_simulator
+from steadygrad.envs import main_thread
+from steadygrad.envs.backends import envpool_pays, open_simulator, random_actions
 from steadygrad.envs.classic import TWINS
 from steadygrad.envs.compiled import AsGymnasium, CompiledEnv, read_task
-from steadygrad.envs.simulator import Simulator
+from steadygrad.envs.in_process import InProcess
+from steadygrad.envs.player import CompiledPlayer, play_on_host
+from steadygrad.envs.sharing import Finding, Sharing, find_sharing
+from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.envs.source import EnvSource
-from steadygrad.errors import InputError
+from steadygrad.envs.vector import VectorAdapter
+from steadygrad.errors import InputError, RunError
+from steadygrad.policies.agent import Architecture
+from steadygrad.policies.flat import Flat
+from steadygrad.policies.spaces import Arrays
 from steadygrad.policies.task import Task
+from steadygrad.randomness import as_key
 from steadygrad.user_code import load_module
 
 Backend = Literal["auto", "compiled", "envpool", "gymnasium"]
+
+# Where each environment needs a process of its own: how many by default, and at most.
+USUAL_PROCESSES, MOST_PROCESSES = 8, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +45,9 @@ class Environment:
     own_copies: int | None = None  # a vector environment decides how many there are
     workers: int | None = None  # None leaves it to a timing
     timeout: float = 300
+    finding: Finding = Finding(Sharing.NOTHING)  # noqa: RUF009
+    can_cut: bool = True  # whether one environment's episode can be ended early
+    _lengths: dict[int, int | None] = field(default_factory=dict)
 
     @classmethod
     def find(
@@ -38,6 +57,7 @@ class Environment:
         backend: Backend = "auto",
         workers: int | None = None,
         expected_steps: int = 0,
+        timeout: float = 300,
     ) -> Self:
         """Make the environment once, to learn its task and to fail early."""
         if backend not in get_args(Backend):
@@ -78,22 +98,122 @@ class Environment:
             )
             fixed = isinstance(probe, gym.vector.VectorEnv) and not source.protocol
             own_copies = simulator.copies if fixed else None
-        return cls(source, backend, task, None, code, own_copies, workers)
+            can_cut = simulator.can_cut
+
+        finding = Finding(Sharing.NOTHING)
+        if fixed:
+            _check_subenvs(source, probe)
+        elif not (source.id or source.protocol or isinstance(probe, CompiledEnv)):
+            with suppress(RunError):  # training will meet the fault, and say where
+                finding = find_sharing(source, partial(_in_one_process, workers, timeout))
+        if finding.sharing in (Sharing.GENERATORS, Sharing.STATE, Sharing.UNKNOWN):
+            source = dataclasses.replace(source, uses_global_generators=True)
+        return cls(source, backend, task, None, code, own_copies, workers, timeout, finding, can_cut)
+
+    @property
+    def usual_envs(self) -> int | None:
+        """The most environments to make when the user has not said, if there is such a limit."""
+        if self.finding.sharing is Sharing.ONE_INSTANCE:
+            return 1
+        return USUAL_PROCESSES if self.finding.sharing in (Sharing.STATE, Sharing.UNKNOWN) else None
+
+    @property
+    def one_seed_at_a_time(self) -> bool:
+        """Whether the instances of two seeds could be in each other's way."""
+        apart = self.finding.sharing in (Sharing.STATE, Sharing.UNKNOWN) and self.workers == 0
+        return apart or self.finding.sharing is Sharing.ONE_INSTANCE or self.own_copies is not None
 
     def simulator(
         self, copies: int, expected_steps: int, cores: int, shared_process: bool = False
     ) -> Simulator:
         """Copies on the host. For a compiled twin, they are Gymnasium's own."""
-        return open_simulator(
+        start = partial(
+            open_simulator,
             self.source,
             copies,
-            workers=self.workers,
             timeout=self.timeout,
             cores=cores,
             expected_steps=expected_steps,
             backend="gymnasium" if self.backend == "compiled" else self.backend,
             shared_process=shared_process,
         )
+        if self.source.id:
+            return start(workers=self.workers)
+        if self.usual_envs and (copies > 1 or shared_process):
+            return main_thread.call(partial(self._in_own_processes, start, copies))
+        return main_thread.call(partial(_for_users_code, start, self.workers))
+
+    def episode_length(self, most: int) -> int | None:
+        """The steps of one episode of random play, or None if it goes on for more than `most`."""
+        for tried, length in self._lengths.items():
+            if length or tried >= most:
+                return length if length and length <= most else None
+        self._lengths[most] = self._random_episode(most)
+        return self._lengths[most]
+
+    def _random_episode(self, cap: int) -> int | None:
+        try:
+            if self.compiled and not self.source.id:
+                linear = Architecture(self.task, "mlp", (), (), "tanh", False, "none", False, False)
+                agent = jax.jit(lambda: Flat.of(linear.build(as_key(np.zeros(2, np.uint32)))))()
+                played = CompiledPlayer(self.compiled, self.task, 1).play(agent, 1, 0, cap)
+            else:
+                host = dataclasses.replace(self, backend="gymnasium", workers=self.workers or 0)
+                with host.simulator(1, 0, 1) as simulator:
+
+                    def act(now: Step, rng: np.random.Generator) -> Arrays:
+                        return random_actions(simulator.actions, simulator.copies, now.mask, rng)
+
+                    played = play_on_host(act, simulator, 1, 0, cap)
+        except (InputError, RunError):  # training will meet the fault, and say where
+            return 1
+        return None if played.capped else int(played.lengths[0])
+
+    def _in_own_processes(self, start: partial[Simulator], copies: int) -> Simulator:
+        """One process for each instance. Without evidence that they share, it is only a wish."""
+        name, certain = self.source.name, self.finding.sharing is not Sharing.UNKNOWN
+        problem = (
+            f"Instances of {name} share {self.finding.sharing.value}, so each needs a process of "
+            "its own, or else envs=1."
+        )
+        if certain and self.workers == 0:
+            raise InputError(f"{problem} Leave out --workers 0.")
+        if certain and copies > MOST_PROCESSES:
+            raise InputError(f"{problem} Use at most {MOST_PROCESSES} environments.")
+        if certain or (self.workers is None and copies <= MOST_PROCESSES):
+            try:
+                return start(workers=copies)
+            except (InputError, RunError) as error:
+                if certain:
+                    raise type(error)(f"{problem} {error}") from error
+        return _for_users_code(start, self.workers)
+
+
+def _for_users_code(start: partial[Simulator], workers: int | None) -> Simulator:
+    simulator = start(workers=workers)
+    simulator.on_main_thread = isinstance(simulator, InProcess | VectorAdapter)
+    return simulator
+
+
+def _in_one_process(workers: int | None, timeout: float, source: EnvSource, copies: int) -> Simulator:
+    """A worker's, if the user asks for workers: that is where a crash or a hang is caught."""
+    workers = min(workers or 0, 1)
+    return open_simulator(source, copies, workers=workers, timeout=timeout, cores=1, expected_steps=0)
+
+
+def _check_subenvs(source: EnvSource, vector: gym.vector.VectorEnv) -> None:
+    """A SyncVectorEnv keeps its sub-environments in one process, where we cannot part them."""
+    if isinstance(core := vector.unwrapped, gym.vector.SyncVectorEnv) and core.num_envs > 1:
+        first = dataclasses.replace(source, factory=core.env_fns[0], args={})
+        try:
+            sharing = find_sharing(first, partial(_in_one_process, 0, 0)).sharing
+        except (InputError, RunError):  # such as a function that hands out one object
+            return
+        if sharing is Sharing.STATE:
+            raise InputError(
+                f"The environments in {source.name}'s SyncVectorEnv share state, and would corrupt "
+                "each other. Use an AsyncVectorEnv, or a factory of single environments."
+            )
 
 
 def _twin(source: EnvSource, env: Any) -> CompiledEnv | None:

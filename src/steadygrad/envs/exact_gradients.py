@@ -18,7 +18,7 @@ from steadygrad.envs.exact import LQG, Bandit, Chain, GaussianBandit
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.networks import Network
-from steadygrad.policies.normalizers import CLIP, Moments
+from steadygrad.policies.normalizers import LINEAR_RANGE, Moments
 from steadygrad.policies.trainable import Optimizer, Trainable, Vector
 
 UNREACHED_DEVIATIONS = 6  # a Gaussian goes further once in 500 million draws
@@ -42,7 +42,7 @@ def obstacle(env: CompiledEnv | None, agent: Agent) -> str | None:
 def exact_gradient(
     env: CompiledEnv, agent: Agent, gamma: float, discounted: bool
 ) -> tuple[Vector, Bool[Array, ""]]:
-    """The gradient per episode, and whether it holds: clipped observations can spoil it."""
+    """The gradient per episode, and whether it holds: observations far from the mean spoil it."""
     actor = Trainable.of(agent.actor, Optimizer())
 
     def total(weights: Vector) -> tuple[Array, Any]:
@@ -95,9 +95,9 @@ def _lqg(env: LQG, agent: Agent, gamma: float) -> Expected:
     a[4, 5] = 1 / env.STEPS
     in_s = np.diag(np.array([1, 1, 1, 1, 0, 0], "f"))
 
-    # The mean is affine where nothing is clipped, so six points near the centre give K.
+    # The mean is affine within the normaliser's linear range, so six points near the centre give K.
     moments = agent.normalizers.observations or Moments.empty(5)
-    centre, unit = moments.mean, jnp.sqrt(jnp.where(moments.variance > 0, moments.variance, 1))
+    centre, unit = moments.mean, moments.scale
     policy = _policy(agent, centre[None] + jnp.eye(6, 5, dtype="f") * unit[None])
     slopes = (policy.mean[:5] - policy.mean[5:]).T / unit[None]
     gain = jnp.column_stack([slopes, policy.mean[5] - slopes @ centre])
@@ -124,8 +124,8 @@ def _lqg(env: LQG, agent: Agent, gamma: float) -> Expected:
 
     deviations = jnp.sqrt(jnp.diagonal(covariances, axis1=1, axis2=2)[:, :5])
     reach = jnp.abs(means[:, :5] - centre[None]) + UNREACHED_DEVIATIONS * deviations
-    unclipped = agent.normalizers.observations is None or (reach < CLIP * unit[None]).all()
-    return Expected(jax.vmap(q)(squares, stop_gradient(values)), unclipped)
+    linear = agent.normalizers.observations is None or (reach < LINEAR_RANGE * unit[None]).all()
+    return Expected(jax.vmap(q)(squares, stop_gradient(values)), linear)
 
 
 _METHODS: dict[type, Callable[[Any, Agent, float], Expected]] = {

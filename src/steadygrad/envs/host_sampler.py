@@ -10,12 +10,13 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float64
 
-from steadygrad.envs.plan import Plan
+from steadygrad.envs.plan import NEVER, Plan, cutoffs
 from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.layers import called_stepwise
+from steadygrad.policies.observations import from_origins
 from steadygrad.policies.spaces import Arrays
 from steadygrad.policies.task import Task
 from steadygrad.randomness import Stream, environment_seeds, generator
@@ -51,15 +52,17 @@ class HostSampler:
         task: Task,
         plan: Plan,
         seed: int,
+        stagger: int | None = None,
     ) -> None:
         self._start, self.copies, self._has_filler = start, copies, has_filler
         self.task, self.plan, self.seed = task, plan, seed
         self.stopping = threading.Event()
         self._now: Step | None = None
         self._age = np.zeros(copies, np.int32)
-        limits_met = (
-            0 if plan.whole_episodes else math.ceil(plan.horizon / (task.time_limit or math.inf))
-        )
+        self._cutoffs = cutoffs(copies, stagger) if stagger else None
+        self._origins: Any = None
+        limits_met = math.ceil(plan.horizon / (task.time_limit or math.inf))
+        limits_met = 0 if plan.whole_episodes else max(limits_met, bool(stagger))
         self._slots = plan.copies * (1 + limits_met)
 
     @cached_property
@@ -68,7 +71,13 @@ class HostSampler:
 
     def close(self) -> None:
         if "simulator" in vars(self):
-            self.simulator.close()
+            self.simulator.__exit__()
+
+    def first_observation(self) -> Arrays:
+        """Begin the episodes of a run's first batch."""
+        starts = generator(self.seed, Stream.ENVIRONMENTS, 0)
+        self._now = self.simulator.reset(environment_seeds(starts, self.copies))
+        return self._now.observation
 
     def collect(self, agent: Flat[Agent], update: int) -> Collected:
         noise = generator(self.seed, Stream.ACTIONS, update)
@@ -86,6 +95,10 @@ class HostSampler:
             cuts |= {(t, first + copy): last for (t, copy), last in cut.items()}
         return self._assemble(parts, cuts)
 
+    def act(self, agent: Flat[Agent], now: Step, rng: np.random.Generator) -> Arrays:
+        """Sampled actions for the simulator, outside of any batch."""
+        return self._decide(agent, now, rng)[0]
+
     def blank(self, agent: Flat[Agent]) -> Rollout:
         """A rollout of the usual shapes, for compiling ahead of time."""
         task, copies = self.task, self.copies
@@ -93,6 +106,7 @@ class HostSampler:
         noise = np.zeros((copies, task.noise_size), np.float32)
         rows = self._row(_decide(agent, *seen, noise), *seen)
         rows |= dict.fromkeys(("terminated", "truncated", "valid"), np.ones(copies, bool))
+        rows["staggered"] = None if self.plan.whole_episodes else rows["valid"]
         rows["reward"] = np.zeros(copies)
         rounds = -(-self.plan.copies // copies)
         return self._assemble([_stack([rows])] * rounds, {}).rollout
@@ -104,16 +118,16 @@ class HostSampler:
         assert self._now is not None
         now, rows, cuts = self._now, [], {}
         whole, horizon = self.plan.whole_episodes, self.plan.horizon
+        none = np.zeros(self.copies, bool)
         for t in range(horizon):
             if self.stopping.is_set():
                 raise AbandonedError
-            observation = tuple(part.copy() for part in now.observation)
-            noise = draw_noise(self.task, rng, len(playing))
-            decision = _decide(agent, observation, now.mask, noise)
-            row = self._row(decision, observation, now.mask)
-            command = tuple(map(np.asarray, decision.command))
-            now = self.simulator.step(command, playing if whole else None)
-
+            command, row = self._decide(agent, now, rng)
+            if self._cutoffs is None:
+                now = self.simulator.step(command, playing if whole else None)
+                row["staggered"] = None if whole else none
+            else:
+                now, row["staggered"] = self._step_and_cut(command)
             ended = now.terminated | now.truncated
             row |= {
                 key: getattr(now, key) for key in ("reward", "terminated", "truncated", "valid")
@@ -131,6 +145,29 @@ class HostSampler:
             rows[-1]["truncated"][copy] = whole  # it has reached the cap on an episode's length
         self._now = now
         return _stack(rows), cuts
+
+    def _decide(
+        self, agent: Flat[Agent], now: Step, rng: np.random.Generator
+    ) -> tuple[Arrays, dict[str, Any]]:
+        """The actions as the simulator takes them, and the part of a row that is known so far."""
+        if self._origins is None:  # they never change
+            self._origins = jax.device_get(agent.tree.normalizers.origins) or ()
+        observation, mask = self._stored(now.observation), now.mask if self.task.masked else None
+        decision = _decide(agent, observation, mask, draw_noise(self.task, rng, self.copies))
+        return tuple(map(np.asarray, decision.command)), self._row(decision, observation, mask)
+
+    def _step_and_cut(self, command: Arrays) -> tuple[Step, Bool[np.ndarray, " copies"]]:
+        """A step while some environments are in their first episodes, and which it cut short."""
+        assert self._cutoffs is not None
+        cut = self._age + 1 == self._cutoffs
+        now = self.simulator.step(command, cut=cut)
+        self._cutoffs[now.terminated | now.truncated] = NEVER
+        if (self._cutoffs == NEVER).all():
+            self._cutoffs = None
+        return now, cut & now.truncated & ~now.terminated
+
+    def _stored(self, arrays: Any) -> Arrays:
+        return from_origins(self.task.observations, self._origins, arrays)
 
     def _row(self, decision: Decision, observation: Arrays, mask: Any) -> dict[str, Any]:
         seen = {"observation": observation, "mask": mask, "age": self._age}
@@ -157,10 +194,12 @@ class HostSampler:
             self._slots *= 2
         last_observation = self.task.blank_observation(self._slots)
         last_step = np.full(self._slots, length * columns, np.int32)
-        for slot, ((t, column), last) in enumerate(cuts.items()):
+        for slot, (t, column) in enumerate(cuts):
             last_step[slot] = t * columns + column
-            for slots, part in zip(last_observation, last, strict=True):
-                slots[slot] = part
+        if cuts:
+            stored = self._stored(tuple(map(np.array, zip(*cuts.values(), strict=True))))
+            for slots, rows_of_part in zip(last_observation, stored, strict=True):
+                slots[: len(cuts)] = rows_of_part
 
         exact_reward = rows.pop("reward")
         rollout = Rollout(

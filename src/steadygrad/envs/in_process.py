@@ -9,6 +9,7 @@ import numpy as np
 
 from steadygrad.envs.buffers import Buffers
 from steadygrad.envs.contract import Contract, blame, claim, mask_in, old_api, read, reset_env
+from steadygrad.envs.generators import OwnGenerators
 from steadygrad.envs.simulator import Simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
@@ -27,9 +28,17 @@ class InProcess(Simulator):
         self._write_last = _writer(self.observations, buffers.last_observation)
 
     @classmethod
-    def make(cls, source: EnvSource, contract: Contract, buffers: Buffers) -> Self:
+    def make(cls, source: EnvSource, contract: Contract, buffers: Buffers, first: int = 0) -> Self:
+        """`first` is the first environment's place among those of all processes."""
+
+        def one(index: int) -> gym.Env:
+            if source.uses_global_generators:
+                return OwnGenerators(lambda: claim(source.make()), index)
+            return claim(source.make())
+
         with ExitStack() as on_failure:
-            envs = [on_failure.enter_context(closing(claim(source.make()))) for _ in buffers.seeds]
+            places = range(first, first + len(buffers.seeds))
+            envs = [on_failure.enter_context(closing(one(index))) for index in places]
             on_failure.pop_all()
         return cls(envs, contract, buffers)
 
@@ -43,6 +52,7 @@ class InProcess(Simulator):
     def advance(self) -> None:
         buffers, envs, write, masked = self.buffers, self._envs, self._write, self.masked
         actions, rewards = self.actions.join_each(buffers.action), buffers.reward
+        cut = buffers.truncated.tolist()
         for copy in buffers.valid.nonzero()[0].tolist():
             try:
                 outcome = envs[copy].step(actions[copy])
@@ -50,10 +60,14 @@ class InProcess(Simulator):
                     raise old_api("step returns four values")
                 observation, reward, terminated, truncated, info = outcome
                 rewards[copy] = reward if type(reward) in _PLAIN_REWARDS else _read_reward(reward)
-                if terminated or truncated:
+                if terminated or truncated or cut[copy]:
                     buffers.terminated[copy] = bool(terminated)
-                    buffers.truncated[copy] = bool(truncated)
-                    self._write_last(copy, observation)
+                    buffers.truncated[copy] = bool(truncated) or cut[copy]
+                    try:
+                        self._write_last(copy, observation)
+                    except InputError:
+                        if not terminated:  # after a termination, nothing depends on it
+                            raise
                     self._begin_episode(copy, seed=None)
                 else:
                     write(copy, observation)

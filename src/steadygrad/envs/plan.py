@@ -2,6 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from jaxtyping import Int32
+
+NEVER = 2**31 - 1
+
+
+def cutoffs(envs: int, stagger: int | None) -> Int32[np.ndarray, " envs"]:
+    """When to cut each first episode short, so that later ones end at even intervals."""
+    steps = np.arange(envs) * (stagger or 0) // envs
+    return np.where(steps > 0, steps, NEVER).astype(np.int32)
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -63,7 +63,7 @@ class EnvPool(Simulator):
         self._ages += buffers.valid
         buffers.reward[copies] = reward
         buffers.terminated[copies] = terminated
-        buffers.truncated[copies] = truncated
+        buffers.truncated[copies] |= truncated
         if self.time_limit:
             buffers.truncated[self._ages >= self.time_limit] = True
         ended = self._all[buffers.terminated | buffers.truncated]

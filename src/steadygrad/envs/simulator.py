@@ -6,9 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float64, Int
 
+from steadygrad.envs import main_thread
 from steadygrad.envs.buffers import Buffers
 from steadygrad.envs.contract import Contract, CopyError
 from steadygrad.errors import RunError
+from steadygrad.policies.masks import mask_from, mask_parts
 from steadygrad.policies.parts import FLOAT32_MAX
 from steadygrad.policies.spaces import Arrays
 
@@ -16,6 +18,7 @@ from steadygrad.policies.spaces import Arrays
 class Step(NamedTuple):
     """The outcome of one step of every copy.
 
+    `mask` comes beside the observation if the simulator is `masked`, and else from within it.
     `observation` is what to act on next, so after an ending it starts the new episode. Its arrays
     are reused by the next call; all the others belong to the caller. A row that is not `valid`
     holds no transition: its reward is 0 and both its flags are False.
@@ -34,6 +37,8 @@ class Simulator(ABC):
     """Checks and reports each step. Subclasses only fill the buffers."""
 
     description: str
+    can_cut = True  # whether `step` can end one environment's episode early
+    on_main_thread = False
 
     def __init__(self, contract: Contract, buffers: Buffers) -> None:
         self.copies = len(buffers.seeds)
@@ -42,20 +47,32 @@ class Simulator(ABC):
         self.time_limit = contract.time_limit
         self.contract, self.buffers = contract, buffers
         self._steps = 0
+        self._awaiting_reset = np.zeros(self.copies, bool)  # the next action there is ignored
+        self._mask_parts = mask_parts(self.observations.parts, self.actions.parts)
         self._boxes = [i for i, part in enumerate(self.observations.parts) if part.kind == "box"]
 
     def reset(self, seeds: Int[np.ndarray, " copies"]) -> Step:
         """Start a new episode in every copy. No row is valid, since no action was taken."""
         self.buffers.seeds[:] = np.reshape(seeds, self.copies)
         self.buffers.valid.fill(False)
+        self.buffers.truncated.fill(False)
         self._steps = 0
         return self._run(resetting=True)
 
-    def step(self, actions: Arrays, active: Bool[np.ndarray, " copies"] | None = None) -> Step:
-        """Act in every active copy. Boxes are in the environment's units, and are clipped here."""
+    def step(
+        self,
+        actions: Arrays,
+        active: Bool[np.ndarray, " copies"] | None = None,
+        cut: Bool[np.ndarray, " copies"] | None = None,
+    ) -> Step:
+        """Act in every active copy, and truncate the episodes that `cut` marks.
+
+        Boxes are in the environment's units, and are clipped here.
+        """
         for rows, action in zip(self.buffers.action, actions, strict=True):
             rows[:] = action
         self.buffers.valid[:] = True if active is None else active
+        self.buffers.truncated[:] = False if cut is None else cut
         self._steps += 1
         return self._run(resetting=False)
 
@@ -65,7 +82,10 @@ class Simulator(ABC):
 
     @abstractmethod
     def advance(self) -> None:
-        """Step each valid copy and write the outcome. Rewards and flags are zero beforehand."""
+        """Step each valid copy and write the outcome.
+
+        Rewards and flags are zero beforehand, except that `truncated` marks the episodes to cut.
+        """
 
     @abstractmethod
     def close(self) -> None:
@@ -75,15 +95,15 @@ class Simulator(ABC):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        main_thread.call(self.close) if self.on_main_thread else self.close()
 
     def _run(self, resetting: bool) -> Step:
         buffers = self.buffers
         buffers.reward.fill(0)
         buffers.terminated.fill(False)
-        buffers.truncated.fill(False)
+        work = self.start if resetting else self.advance
         try:
-            self.start() if resetting else self.advance()
+            main_thread.call(work) if self.on_main_thread else work()
             return self._collect()
         except CopyError as error:
             when = "reset" if resetting else f"step {self._steps:,}"
@@ -100,18 +120,22 @@ class Simulator(ABC):
         _require(np.abs(buffers.reward) <= FLOAT32_MAX, buffers.reward, "the reward")
         for index in self._boxes:
             rows = buffers.observation[index]
-            _require(np.isfinite(rows), rows, self._field(index, "observation"))
+            _require(_fits_float32(rows), rows, self._field(index, "observation"))
             if last_observation:
                 rows = buffers.last_observation[index]
-                ended = buffers.terminated | buffers.truncated
-                stale = ~ended.reshape(-1, *[1] * (rows.ndim - 1))
-                _require(np.isfinite(rows) | stale, rows, self._field(index, "last observation"))
-        if self.masked and not self.actions.leaves_a_choice(buffers.mask):
-            playable = [self.actions.leaves_a_choice(row) for row in buffers.mask]
+                unused = buffers.terminated | ~buffers.truncated
+                usable = _fits_float32(rows) | unused.reshape(-1, *[1] * (rows.ndim - 1))
+                _require(usable, rows, self._field(index, "last observation"))
+        mask = buffers.mask.copy() if self.masked else None
+        if mask is None and self._mask_parts:
+            mask = mask_from(buffers.observation, self.observations.parts, self._mask_parts)
+            mask[self._awaiting_reset] = True
+        if mask is not None and not self.actions.leaves_a_choice(mask):
+            playable = [self.actions.leaves_a_choice(row) for row in mask]
             raise CopyError(playable.index(False), "the action mask leaves no legal action.")
         return Step(
             buffers.observation,
-            buffers.mask.copy() if self.masked else None,
+            mask,
             buffers.reward.copy(),
             buffers.terminated.copy(),
             buffers.truncated.copy(),
@@ -122,6 +146,10 @@ class Simulator(ABC):
     def _field(self, index: int, noun: str) -> str:
         part = self.observations.parts[index]
         return f"the {noun}'s {part.name}" if part.path else f"the {noun}"
+
+
+def _fits_float32(rows: np.ndarray) -> Bool[np.ndarray, "copies ..."]:
+    return np.isfinite(rows) if rows.dtype == np.float32 else np.abs(rows) <= FLOAT32_MAX
 
 
 def _require(

@@ -9,6 +9,7 @@ from typing import Any, Self
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from steadygrad.credentials import conceal_credentials, shown_args
 from steadygrad.envs import mujoco_warnings, registry
 from steadygrad.envs.atari import Atari, protocol
 from steadygrad.envs.unsupported import why_unsupported
@@ -27,12 +28,14 @@ class EnvSource:
     args: dict[str, Any]
     factory: Callable[..., Any]
     protocol: dict[str, Any] | None = None  # a stock Atari game's, made as a vector environment
+    uses_global_generators: bool = False
 
     @classmethod
     def of(cls, env: Any, env_args: Mapping[str, Any] | None = None) -> Self:
         mujoco_warnings.forget_shown()
         mujoco_warnings.capture()
         args = dict(env_args or {})
+        conceal_credentials(args)
         if not isinstance(env, str):
             _require_factory(env, "The environment")
             return cls(_name_of(env), None, args, env)
@@ -72,7 +75,7 @@ class EnvSource:
         except InputError:
             raise
         except Exception as error:
-            given = ", ".join(f"{key}={value!r:.60}" for key, value in args.items())
+            given = shown_args(args)
             raise InputError(
                 f"Could not make {self.name}{' with ' if given else ''}{given}: {summarize(error)}"
             ) from error

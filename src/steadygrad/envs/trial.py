@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from steadygrad.envs.backends import open_simulator, random_actions
 from steadygrad.envs.environment import Environment
+from steadygrad.envs.sharing import outcome
 from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.errors import InputError
 from steadygrad.policies.parts import Part
@@ -84,13 +85,13 @@ class Trial:
         rng = generator(seed, Stream.ENVIRONMENTS)
         seeds = environment_seeds(rng, simulator.copies)
         now = simulator.reset(seeds)
-        outcomes, moves = [_outcome(now)], list[Arrays]()
+        outcomes, moves = [outcome(now, slice(None))], list[Arrays]()
         while len(moves) < REPLAYED_STEPS and time.monotonic() < deadline:
             moves.append(random_actions(simulator.actions, simulator.copies, now.mask, rng))
-            outcomes.append(_outcome(now := simulator.step(moves[-1])))
-        for step, outcome in enumerate(outcomes):
+            outcomes.append(outcome(now := simulator.step(moves[-1]), slice(None)))
+        for step, first in enumerate(outcomes):
             now = simulator.step(moves[step - 1]) if step else simulator.reset(seeds)
-            if not np.allclose(_outcome(now), outcome, rtol=1e-6, atol=0):
+            if not np.allclose(outcome(now, slice(None)), first, rtol=1e-6, atol=0):
                 self.diverges_at = step
                 return
 
@@ -98,7 +99,8 @@ class Trial:
         if len(self.rewards) < 2:
             self.rewards.update(step.reward[step.valid].tolist())
         for index, part in enumerate(self.environment.task.observations.parts):
-            rows = [*step.observation[index], *(x[index] for x in step.last_observation.values())]
+            ends = (x[index] for i, x in step.last_observation.items() if not step.terminated[i])
+            rows = [*step.observation[index], *ends]
             rows += self.extremes.get(part, ())
             self.extremes[part] = np.min(rows, axis=0), np.max(rows, axis=0)
 
@@ -120,7 +122,3 @@ class _DtypeWatcher(gym.ObservationWrapper):
         return observation
 
 
-def _outcome(step: Step) -> Float[np.ndarray, " numbers"]:
-    mask = () if step.mask is None else (step.mask,)
-    arrays = *step.observation, *mask, step.reward, step.terminated, step.truncated
-    return np.concatenate(arrays, axis=None)

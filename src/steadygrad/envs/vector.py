@@ -53,7 +53,7 @@ class VectorAdapter(Simulator):
             _time_limit(env),
         )
         super().__init__(contract, Buffers.allocate(contract, env.num_envs))
-        self._awaiting_reset = np.zeros(self.copies, bool)
+        self.can_cut = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
         self._everyone = np.ones(self.copies, bool)
         mode = self._mode.name.lower().replace("_", "-")
         self.description = f"gymnasium vector environment, autoreset {mode}"
@@ -72,8 +72,13 @@ class VectorAdapter(Simulator):
             raise blame(None, error) from error
 
     def advance(self) -> None:
+        buffers, cut = self.buffers, self.buffers.truncated.copy()
         try:
             self._advance()
+            if (cut := cut & buffers.valid & ~buffers.terminated & ~buffers.truncated).any():
+                buffers.truncated[cut] = True
+                self._keep_last_observations(cut)
+                self._restart(cut)
         except (Exception, SystemExit) as error:
             raise blame(None, error) from error
 
@@ -119,13 +124,19 @@ class VectorAdapter(Simulator):
             self._awaiting_reset = ended
         if not ended.any():
             return
-        for last, rows in zip(buffers.last_observation, buffers.observation, strict=True):
-            last[ended] = rows[ended]
+        self._keep_last_observations(ended)
         buffers.mask[ended] = True  # the action that follows an ending is ignored
         if self._mode is AutoresetMode.DISABLED:
-            observation, info = self._env.reset(options={"reset_mask": ended.copy()})
-            self._write(buffers.observation, observation, ended)
-            self._write_masks(info, ended)
+            self._restart(ended)
+
+    def _keep_last_observations(self, ended: Bool[np.ndarray, " copies"]) -> None:
+        for last, rows in zip(self.buffers.last_observation, self.buffers.observation, strict=True):
+            last[ended] = rows[ended]
+
+    def _restart(self, ended: Bool[np.ndarray, " copies"]) -> None:
+        observation, info = self._env.reset(options={"reset_mask": ended.copy()})
+        self._write(self.buffers.observation, observation, ended)
+        self._write_masks(info, ended)
 
     def _column(self, field: str, values: Any) -> np.ndarray:
         array = np.asarray(values)

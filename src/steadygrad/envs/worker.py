@@ -39,7 +39,7 @@ def _serve(parent: Connection, memory: int) -> None:
     try:
         source, contract, copies, share = pickle.loads(setup)
         buffers = Buffers.allocate(contract, copies, lambda size: mmap.mmap(memory, size))
-        simulator = InProcess.make(source, contract, buffers.rows(share))
+        simulator = InProcess.make(source, contract, buffers.rows(share), share.start)
     except Exception as error:
         parent.send(InputError(f"A worker process could not start: {explain(error)}"))
         return

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies.distributions import Distribution
-from steadygrad.policies.parts import LARGEST_REAL_BOUND, Part
+from steadygrad.policies.parts import Part
 from steadygrad.policies.task import Task
 from steadygrad.randomness import split
 from steadygrad.rollout import Action
@@ -58,24 +58,25 @@ def to_environment(task: Task, action: Action) -> tuple[Shaped[Array, "rows ..."
         source = action.continuous if part.kind == "box" else action.discrete
         flat = source[:, used[part.kind] : used[part.kind] + part.size]
         used[part.kind] += part.size
-        flat = _rescale(part, flat) if part.kind == "box" else flat + np.array([part.low], np.int32)
+        if part.kind == "box":
+            flat = _rescale(part, flat, task.largest_bound)
+        else:
+            flat += np.array([part.low], np.int32)
         arrays.append(flat.reshape(flat.shape[0], *part.shape))
     return tuple(arrays)
 
 
 def limits(task: Task) -> tuple[float, ...]:
     """1 for each continuous action that is clipped to [-1, 1], and infinity for the others."""
-    bounded = (b for part in task.actions.parts if part.kind == "box" for b in _bounded(part)[0])
-    return tuple(1.0 if b else np.inf for b in bounded)
+    boxes = (part for part in task.actions.parts if part.kind == "box")
+    return tuple(1.0 if b else np.inf for part in boxes for b in part.has_range(task.largest_bound))
 
 
-def _bounded(part: Part) -> Bool[np.ndarray, "1 size"]:
-    return np.maximum(-np.array([part.low]), np.array([part.high])) < LARGEST_REAL_BOUND
-
-
-def _rescale(part: Part, unit: Float[Array, "rows size"]) -> Float[Array, "rows size"]:
-    """Map [-1, 1] onto each dimension that has two finite bounds, and clip all of them."""
-    low, high, bounded = np.array([part.low]), np.array([part.high]), _bounded(part)
+def _rescale(
+    part: Part, unit: Float[Array, "rows size"], largest_bound: float
+) -> Float[Array, "rows size"]:
+    """Map [-1, 1] onto each dimension that has two real bounds, and clip all of them."""
+    low, high, bounded = np.array([part.low]), np.array([part.high]), part.has_range(largest_bound)
     start, end = np.where(bounded, low, -1), np.where(bounded, high, 1)
     scaled = np.float32((start + end) / 2) + np.float32((end - start) / 2) * unit
     return jnp.clip(scaled, _inward(low, np.inf), _inward(high, -np.inf))

@@ -1,6 +1,7 @@
 """The actor and critic networks, and the agent that they make with their normalisers."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import equinox as eqx
@@ -9,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies import actions
 from steadygrad.policies.distributions import IMPOSSIBLE, Distribution
-from steadygrad.policies.networks import Karpathy, Network, NetworkFactory, UserNetwork
+from steadygrad.policies.networks import Grid, Karpathy, Network, NetworkFactory, UserNetwork
 from steadygrad.policies.normalizers import Moments, Normalizers
 from steadygrad.policies.observations import Inputs, Observation, encode, numbers
 from steadygrad.policies.task import Task
@@ -61,13 +62,13 @@ class Agent(NamedTuple):
     normalizers: Normalizers
 
     def encode(self, observation: Observation) -> Inputs:
-        return encode(self.actor.task.observations, self.normalizers.observations, observation)
+        return encode(self.actor.task.observations, self.normalizers, observation)
 
     def decide(
         self, observation: Observation, mask: Mask, noise: Float[Array, "rows noise"]
     ) -> Decision:
         task, outputs = self.actor.task, self.actor.network(self.encode(observation))
-        policy = self.actor.distribution(outputs, mask)
+        policy = self.actor.distribution(outputs, task.legal(observation, mask))
         action = actions.sample(task, policy, noise)
         value = outputs[:, -1] if outputs.shape[1] > task.noise_size else None
         return Decision(actions.to_environment(task, action), action, policy, value)
@@ -90,7 +91,7 @@ class Architecture:
     activation: str
     layer_norm: bool | Literal["critic"]
     critic: Literal["none", "separate", "shared"]
-    normalize_observations: bool
+    normalize_observations: bool | Literal["clipped"]
     normalize_rewards: bool
 
     def build(self, key: PRNGKeyArray, init_std: Float[Array, ""] | float = 1.0) -> Agent:
@@ -103,13 +104,34 @@ class Architecture:
         if self.critic == "separate":
             critic = self._network(self.critic_hidden, 1, critic_key, bool(self.layer_norm), 1.0)
 
-        features = numbers(task.observations, task.blank_observation()).size  # type: ignore[arg-type]
-        normalizers = Normalizers(
-            Moments.empty(features) if self.normalize_observations and features else None,
-            Moments.empty(1) if self.normalize_rewards else None,
-        )
         log_std = jnp.full(task.dimensions, jnp.log(init_std), jnp.float32)
-        return Agent(Actor(network, log_std, task), critic, normalizers)
+        return Agent(Actor(network, log_std, task), critic, self._normalizers())
+
+    def _normalizers(self) -> Normalizers:
+        task, robust = self.task, self.normalize_observations is True
+        parts = task.observations.parts
+        features = numbers(task.observations, task.blank_observation()).size  # type: ignore[arg-type]
+        images = sum(part.kind == "image" for part in parts)
+        origins = tuple(
+            jnp.zeros(part.shape, jnp.float32)
+            if part.host_dtype != part.stored_dtype and index not in task.mask_parts
+            else None
+            for index, part in enumerate(parts)
+        )
+        return Normalizers(
+            Moments.empty(features, robust) if self.normalize_observations and features else None,
+            Moments.empty(1) if self.normalize_rewards else None,
+            jnp.zeros(images, jnp.uint8) if robust and images else None,
+            origins if robust and any(origin is not None for origin in origins) else None,
+        )
+
+    def _grids(self) -> tuple[Grid, ...]:
+        """Where there is no image, a CNN reads the grids of numbers."""
+        if self.network != "cnn" or self.task.has_images:
+            return ()
+        boxes = [part for part in self.task.observations.parts if part.kind == "box"]
+        starts = accumulate((part.size for part in boxes), initial=0)
+        return tuple(grid for grid in zip(boxes, starts, strict=False) if grid[0].is_grid)
 
     def _network(
         self, hidden: tuple[int, ...], outputs: int, key: PRNGKeyArray, norm: bool, gain: float
@@ -127,5 +149,7 @@ class Architecture:
             activation=self.activation,
             layer_norm=norm,
             convolutions=self.network == "cnn",
+            padded=self.task.pads_images,
+            grids=self._grids(),
             head_gain=gain,
         )

@@ -10,6 +10,31 @@ from steadygrad.errors import InputError
 from steadygrad.policies.parts import Part, as_numbers
 
 
+MASK_KEY = "action_mask"
+
+
+def mask_parts(observations: Sequence[Part], actions: Sequence[Part]) -> tuple[int, ...]:
+    """Which parts of an observation make up an action mask, in order. None may."""
+    found = {p.path[1:]: i for i, p in enumerate(observations) if p.path[:1] == (MASK_KEY,)}
+    choices = [part for part in actions if part.kind == "choice"]
+    if found.keys() == {part.path for part in choices}:
+        found = {part.path: found[part.path] for part in choices}
+    options = sum(sum(part.sizes) for part in choices)
+    fits = sum(observations[index].size for index in found.values()) == options
+    return tuple(found.values()) if fits else ()
+
+
+def mask_from(
+    observation: Sequence[Any], parts: Sequence[Part], indices: Sequence[int]
+) -> Bool[Any, "*batch options"]:
+    """The mask that those parts of a batch of observations hold, in NumPy or in JAX."""
+    first = observation[indices[0]]
+    batch = first.shape[: first.ndim - len(parts[indices[0]].shape)]
+    pieces = [observation[i].reshape(*batch, parts[i].size) for i in indices]
+    xp = np if isinstance(first, np.ndarray) else pieces[0].__array_namespace__()
+    return xp.concatenate(pieces, axis=-1) != 0
+
+
 def flat_mask(parts: Sequence[Part], nested: bool, mask: Any) -> Bool[np.ndarray, " options"]:
     choices = [part for part in parts if part.kind == "choice"]
     if nested and _is_nested(mask):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt8
 
 from steadygrad.errors import InputError
 from steadygrad.policies.layers import (
@@ -17,7 +17,8 @@ from steadygrad.policies.layers import (
     on_xlas_cpu,
     product,
 )
-from steadygrad.policies.observations import Inputs
+from steadygrad.policies.observations import Inputs, channels_last
+from steadygrad.policies.parts import Part
 from steadygrad.randomness import split
 
 # A user's network: (the shape of one input, the number of outputs, a key) to an Equinox module.
@@ -35,17 +36,27 @@ PIXELS_AT_ONCE = 2**18  # more spill a CPU's cache, and take three times as long
 FIRST_LAYER_GAIN = 0.3
 
 
+# A grid of numbers, and where it starts in the input vector.
+Grid = tuple[Part, int]
+
+
 class Convolutions(eqx.Module):
     layers: tuple[Convolution, ...]
+    padding: tuple[int, ...] = eqx.field(static=True)  # rows and columns of zeros
 
-    def __init__(self, shape: tuple[int, ...], key: PRNGKeyArray) -> None:
+    def __init__(self, shape: tuple[int, ...], key: PRNGKeyArray, padded: bool) -> None:
         large = min(shape[:2]) >= SMALLEST_LARGE_IMAGE
         plan = LARGE_IMAGE_LAYERS if large else SMALL_IMAGE_LAYERS
         inputs = [shape[2], *(channels for channels, _, _ in plan)]
         keys = split(key, len(plan))
         self.layers = tuple(Convolution(inputs[i], *plan[i], keys[i]) for i in range(len(plan)))
+        # The last layer sees `field` pixels at a time, and moves `jump` pixels in a step.
+        field, jump = 1, 1
+        for _, side, stride in plan:
+            field, jump = field + (side - 1) * jump, jump * stride
+        self.padding = tuple(max(field - n, (field - n) % jump) if padded else 0 for n in shape[:2])
 
-    def __call__(self, image: UInt8[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
+    def __call__(self, image: Shaped[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
         rows, *shape = image.shape
         at_once = 1 << (max(PIXELS_AT_ONCE // math.prod(shape), 1).bit_length() - 1)
         if not on_xlas_cpu(image) or rows <= at_once:
@@ -54,8 +65,10 @@ class Convolutions(eqx.Module):
         seen = jax.lax.map(lambda some: self._see(some), padded.reshape(-1, at_once, *shape))
         return seen.reshape(len(padded), -1)[:rows]
 
-    def _see(self, image: UInt8[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
-        x = _brightness(image)
+    def _see(self, image: Shaped[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
+        x = _brightness(image) if image.dtype == jnp.uint8 else image
+        if any(self.padding):
+            x = jnp.pad(x, ((0, 0), *((0, extra) for extra in self.padding), (0, 0)))
         for layer in self.layers:
             x = jax.nn.relu(layer(x))
         return _flatten(x)
@@ -69,6 +82,7 @@ class Network(eqx.Module):
     head: Dense
     activation: str = eqx.field(static=True)
     layer_norm: bool = eqx.field(static=True)
+    grids: tuple[Grid, ...] = eqx.field(static=True)  # these are read as images are
 
     def __init__(
         self,
@@ -80,11 +94,14 @@ class Network(eqx.Module):
         activation: str = "tanh",
         layer_norm: bool = False,
         convolutions: bool = True,
+        padded: bool = False,
+        grids: tuple[Grid, ...] = (),
         head_gain: float = 1.0,
     ) -> None:
+        self.grids, example = grids, jax.eval_shape(lambda x: _with_grids(grids, x), example)
         shapes = [image.shape[-3:] for image in example.images] if convolutions else []
         keys = iter(split(key, len(shapes) + len(hidden) + 1))
-        self.eyes = tuple(Convolutions(shape, next(keys)) for shape in shapes)
+        self.eyes = tuple(Convolutions(shape, next(keys), padded) for shape in shapes)
         widths = [jax.eval_shape(_features, self.eyes, example).shape[-1], *hidden]
         gains = [1.0 if activation == "tanh" else math.sqrt(2) for _ in hidden]
         if hidden and not example.images:
@@ -96,7 +113,7 @@ class Network(eqx.Module):
         self.activation, self.layer_norm = activation, layer_norm
 
     def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
-        x = _features(self.eyes, inputs)
+        x = _features(self.eyes, _with_grids(self.grids, inputs))
         for layer in self.hidden:
             x = layer(x)
             x = ACTIVATIONS[self.activation](jax.nn.standardize(x) if self.layer_norm else x)
@@ -140,6 +157,16 @@ class UserNetwork(eqx.Module):
 
     def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
         return jax.vmap(self.module)(_one_array(inputs))
+
+
+def _with_grids(grids: tuple[Grid, ...], inputs: Inputs) -> Inputs:
+    """With each grid moved from the vector to the images."""
+    vector, images = inputs
+    for part, start in reversed(grids):
+        before, cells, after = jnp.split(vector, [start, start + part.size], axis=-1)
+        images += (channels_last(part, cells.reshape(cells.shape[0], *part.shape)),)
+        vector = jnp.concatenate([x for x in (before, after) if x.shape[-1]] or [before], axis=-1)
+    return Inputs(vector, images)
 
 
 def _features(eyes: tuple[Convolutions, ...], inputs: Inputs) -> Float[Array, "rows features"]:

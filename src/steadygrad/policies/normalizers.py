@@ -4,9 +4,15 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
-CLIP = 10.0
+from steadygrad.policies.parts import FLOAT32_MAX
+
+LINEAR_RANGE = 10.0  # deviations; beyond it, a standardised number grows as a logarithm
+# A value is an outlier if it is further from the mean than both of these. By the second, values
+# that come more often than 1 in 16 widen the deviation until it covers them.
+OUTLIER_SPREADS, OUTLIER_DEVIATIONS = 30, 4
+RARE_VALUE = 4  # the standardised size of a value that seldom interrupts a constant
 _WORD = 2**30
 
 
@@ -32,52 +38,107 @@ class Count(NamedTuple):
         return high * _WORD + low
 
 
+class Spread(NamedTuple):
+    """The geometric mean of a feature's distances from its median, leaving out those of 0.
+
+    Outliers hardly move it, and it does not shrink for a feature that is nearly always the same.
+    """
+
+    count: Float[Array, " features"]
+    mean_log: Float[Array, " features"]
+
+    @property
+    def size(self) -> Float[Array, " features"]:
+        return jnp.where(self.count > 0, jnp.exp(self.mean_log), 0)
+
+    def including(self, distances: Float[Array, "rows features"]) -> Self:
+        count = self.count + (distances > 0).sum(0)
+        changes = jnp.where(distances > 0, jnp.log(distances) - self.mean_log[None], 0)
+        return type(self)(count, self.mean_log + changes.sum(0) / jnp.maximum(count, 1))
+
+
 class Moments(NamedTuple):
-    """The mean and population variance of every row seen so far."""
+    """The mean and population deviation of every row seen so far.
+
+    With a `spread`, an outlier counts as the furthest value that is not one, and `standardize`
+    keeps all values apart. Without it, all count in full and `standardize` clips.
+    """
 
     seen: Count
     mean: Float[Array, " features"]
-    variance: Float[Array, " features"]
+    deviation: Float[Array, " features"]  # a variance would overflow float32 from values of 1e19
+    spread: Spread | None = None
 
     @classmethod
-    def empty(cls, features: int) -> Self:
-        return cls(Count.of(0), jnp.zeros(features, jnp.float32), jnp.zeros(features, jnp.float32))
+    def empty(cls, features: int, robust: bool = False) -> Self:
+        zeros = jnp.zeros(features, jnp.float32)
+        return cls(Count.of(0), zeros, zeros, Spread(zeros, zeros) if robust else None)
+
+    @property
+    def variance(self) -> Float[Array, " features"]:
+        return self.deviation**2
+
+    @property
+    def scale(self) -> Float[Array, " features"]:
+        """What `standardize` divides by. An epsilon would flatten features on a tiny scale."""
+        scale = self.deviation
+        if self.spread is not None:
+            scale = jnp.maximum(scale, self.spread.size / RARE_VALUE)
+        return jnp.where(scale > 0, scale, 1)
 
     def including(self, rows: Float[Array, "rows features"], valid: Bool[Array, " rows"]) -> Self:
         """Merge in a batch, by the pairwise formula of Chan, Golub and LeVeque (1979)."""
-        count = valid.sum()
-        # Measuring from a real row keeps a constant feature's variance at exactly 0.
-        origin = rows[jnp.argmax(valid)]
-        offsets = jnp.where(valid[:, None], rows - origin[None], 0)
-        weights = valid.astype(jnp.float32) / jnp.maximum(count, 1)
+        count, spread = valid.sum(), self.spread
+        # Measuring from a real value keeps a constant feature's deviation at exactly 0.
+        pivot = rows[jnp.argmax(valid)]
+        if spread is not None:
+            pivot = _median_of_nine(rows, valid)
+            spread = spread.including(jnp.where(valid[:, None], jnp.abs(rows - pivot[None]), 0))
+            centre = jnp.where(self.seen.approximately() > 0, self.mean, pivot)
+            reach = jnp.maximum(OUTLIER_SPREADS * spread.size, OUTLIER_DEVIATIONS * self.deviation)
+            reach = jnp.where(reach > 0, reach, jnp.inf)
+            pivot = jnp.clip(pivot, centre - reach, centre + reach)
+            rows = jnp.clip(rows, (centre - reach)[None], (centre + reach)[None])
+        offsets = jnp.where(valid[:, None], rows - pivot[None], 0)
+
+        # In this unit no square overflows or vanishes.
+        unit = jnp.maximum(jnp.abs(offsets).max(0), self.deviation)
+        unit = jnp.maximum(unit, jnp.abs(pivot - self.mean))
+        unit = jnp.where(unit > 0, unit, 1)
+        offsets, weights = offsets / unit[None], valid.astype(jnp.float32) / jnp.maximum(count, 1)
         batch_offset = weights @ offsets
         batch_variance = weights @ (offsets - batch_offset[None]) ** 2
 
         seen = self.seen.plus(count)
         share = count / jnp.maximum(seen.approximately(), 1)
-        shift = origin - self.mean + batch_offset
-        within = self.variance + share * (batch_variance - self.variance)
-        between = share * (1 - share) * shift * shift
-        return type(self)(seen, self.mean + share * shift, within + between)
+        shift = pivot - self.mean + unit * batch_offset
+        within = (1 - share) * (self.deviation / unit) ** 2 + share * batch_variance
+        between = share * (1 - share) * (shift / unit) ** 2
+        deviation = unit * jnp.sqrt(within + between)
+        return type(self)(seen, self.mean + share * shift, deviation, spread)
 
     def standardize(self, rows: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
         """Rows with mean 0 and deviation 1. Before any data, they pass through unchanged."""
-        # No epsilon is added, because a fixed one would flatten features on a tiny scale.
-        inverse = jnp.where(self.variance > 0, self.variance, 1) ** -0.5
         batch_axes = tuple(range(rows.ndim - 1))
-        mean, inverse = (jnp.expand_dims(x, batch_axes) for x in (self.mean, inverse))
-        return jnp.clip((rows - mean) * inverse, -CLIP, CLIP)
+        mean, scale = (jnp.expand_dims(x, batch_axes) for x in (self.mean, self.scale))
+        standard = (rows - mean) / scale
+        clipped = jnp.clip(standard, -LINEAR_RANGE, LINEAR_RANGE)
+        if self.spread is None:
+            return clipped
+        excess = jnp.minimum(jnp.abs(standard - clipped), FLOAT32_MAX / 4)
+        return clipped + clipped / LINEAR_RANGE * jnp.log(1 + excess)
 
     def unstandardize(self, rows: Float[Array, "rows features"]) -> Float[Array, "rows features"]:
-        """The inverse, apart from what was clipped."""
-        return (
-            rows * jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))[None] + self.mean[None]
-        )
+        """The inverse, apart from anything that was clipped."""
+        if self.spread is not None:
+            clipped = jnp.clip(rows, -LINEAR_RANGE, LINEAR_RANGE)
+            rows = clipped + clipped / LINEAR_RANGE * jnp.expm1(jnp.abs(rows - clipped))
+        return rows * self.scale[None] + self.mean[None]
 
     def magnitude(self) -> Float[Array, ""]:
         """The root mean square of a single feature, or 1 while nothing but 0 has been seen."""
-        square = (self.variance + self.mean**2)[0]
-        return jnp.sqrt(jnp.where(square > 0, square, 1))
+        size = jnp.hypot(self.mean[0], self.deviation[0])
+        return jnp.where(size > 0, size, 1)
 
 
 class Normalizers(NamedTuple):
@@ -85,8 +146,23 @@ class Normalizers(NamedTuple):
 
     observations: Moments | None
     returns: Moments | None
+    peaks: UInt8[Array, " images"] | None = None  # the largest byte seen in each image
+    # For each part of an observation that float32 cannot hold: what to subtract before it must.
+    origins: tuple[Float[Array, "..."] | None, ...] | None = None
 
     @property
     def reward_unit(self) -> Float[Array, ""] | float:
         """The raw reward that the learner sees as 1."""
         return 1.0 if self.returns is None else self.returns.magnitude()
+
+
+def _median_of_nine(
+    rows: Float[Array, "rows features"], valid: Bool[Array, " rows"]
+) -> Float[Array, " features"]:
+    """Tukey's ninther of evenly spaced valid rows. A true median would need a sort."""
+    ranks = (2 * jnp.arange(9) + 1) * valid.sum() // 18
+    chosen = rows[(jnp.cumsum(valid)[None] <= ranks[:, None]).sum(1).clip(max=len(rows) - 1)]
+    for _ in range(2):
+        a, b, c = jnp.split(chosen, 3)
+        chosen = jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+    return chosen[0]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Float64, Shaped
+from jaxtyping import Bool, Float64, Shaped
 
 from steadygrad.errors import InputError
 
@@ -15,8 +15,8 @@ Role = Literal["observation", "action"]
 Path = tuple[str | int, ...]
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-# A bound this far out is a stand-in for infinity, and rescaling to it would be absurd.
-LARGEST_REAL_BOUND = 1e18
+# A range that runs from near 0 to this far out stands in for one with no bound.
+LARGEST_REAL_BOUND = 1e8
 MAX_SIZE = 2**23  # elements or options in one part; a larger space is a mistake
 MIN_IMAGE_SIDE = 8
 MAX_BOX_OPTIONS = 1024  # an integer action with a wider range is a rounded continuous one
@@ -46,6 +46,23 @@ class Part:
     @cached_property
     def stored_dtype(self) -> np.dtype:
         return np.dtype(_STORED_DTYPES[self.kind])
+
+    @cached_property
+    def host_dtype(self) -> np.dtype:
+        """The stored dtype, or float64 for numbers with more digits than float32 has."""
+        wide = self.kind == "box" and not np.can_cast(self.dtype, np.float32)
+        return np.dtype(np.float64) if wide else self.stored_dtype
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether it holds numbers in rows and columns, over which a CNN could slide."""
+        return self.kind == "box" and _has_sides(self.shape, least=2)
+
+    def has_range(self, largest_bound: float) -> Bool[np.ndarray, " size"]:
+        """Which elements have two real bounds. 2.4e9 to 2.5e9 is a range, and 0 to 1e10 is not."""
+        low, high = np.array(self.low), np.array(self.high)
+        nearest, furthest = np.abs(np.clip(0, low, high)), np.maximum(-low, high)
+        return (furthest < largest_bound) | (furthest < 1000 * nearest)
 
     @property
     def channels_first(self) -> bool:
@@ -153,7 +170,7 @@ def read_part(space: Any, path: Path, role: Role) -> Part:
     if kind == "choice" and np.any(np.maximum(-low, high) >= 2**31):
         raise InputError(f"{where} has values that do not fit in 32 bits.")
     pixels = kind == "box" and dtype == "uint8" and np.all(low == 0) and np.all(high == 255)
-    if pixels and _is_picture_shaped(shape):
+    if pixels and _has_sides(shape, least=MIN_IMAGE_SIDE):
         return Part(path, "image", shape, dtype)
     return Part(path, kind, shape, dtype, tuple(low.ravel().tolist()), tuple(high.ravel().tolist()))
 
@@ -166,9 +183,9 @@ def _channels_first(shape: tuple[int, ...]) -> bool:
     return first != middle and (middle == last or first < last)
 
 
-def _is_picture_shaped(shape: tuple[int, ...]) -> bool:
+def _has_sides(shape: tuple[int, ...], least: int) -> bool:
     sides = shape[-2:] if len(shape) == 2 or _channels_first(shape) else shape[-3:-1]
-    return 2 <= len(shape) <= 4 and min(sides) >= MIN_IMAGE_SIDE
+    return 2 <= len(shape) <= 4 and min(sides) >= least
 
 
 def _dtype_range(dtype: np.dtype) -> tuple[float, float]:

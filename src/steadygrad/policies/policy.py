@@ -12,6 +12,8 @@ from steadygrad.errors import InputError
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
+from steadygrad.policies.observations import from_origins
+from steadygrad.policies.parts import FLOAT32_MAX
 from steadygrad.policies.spaces import Arrays
 
 
@@ -33,7 +35,8 @@ def _value(flat: Flat[Agent], observation: Any) -> Float[Array, " rows"]:
 @jax.jit
 def _probabilities(flat: Flat[Agent], observation: Any, mask: Any) -> Float[Array, "rows c o"]:
     agent = flat.tree
-    return agent.actor(agent.encode(observation), mask).probabilities
+    legal = agent.actor.task.legal(observation, mask)
+    return agent.actor(agent.encode(observation), legal).probabilities
 
 
 class Policy:
@@ -47,6 +50,7 @@ class Policy:
         self._flat = jax.device_put(Flat.of(agent))
         # Compiling the weights in halves the time of a call, and `act` is called again and again.
         self._own_command = jax.jit(partial(_command, self._flat))
+        self._origins = jax.device_get(agent.normalizers.origins)
         self._rng = np.random.default_rng(seed)
 
     def act(self, observation: Any, greedy: bool = False, mask: Any = None) -> Any:
@@ -77,6 +81,7 @@ class Policy:
 
     def commands(self, rows: Arrays, mask: Any, rng: np.random.Generator | None) -> Arrays:
         """`act` on the arrays that a simulator gives and takes. Without an `rng` it is greedy."""
+        rows = from_origins(self.task.observations, self._origins, rows)
         command = _shared_command(self._flat, rows, mask, self._noise(rows, rng))
         return tuple(map(np.asarray, command))
 
@@ -94,16 +99,20 @@ class Policy:
             arrays = layout.split(observation, batch_ndim=0 if single else 1)
         except InputError as error:
             raise InputError(f"The observation does not fit this policy: {error}") from None
-        if not all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f"):
+        if not all((abs(x) <= FLOAT32_MAX).all() for x in arrays if x.dtype.kind == "f"):
             raise InputError("The observation holds NaN or infinity.")
-        return (tuple(array[None] for array in arrays) if single else arrays), single
+        rows = tuple(array[None] for array in arrays) if single else arrays
+        return from_origins(layout, self._origins, rows), single
 
     def _mask(self, mask: Any, rows: Arrays, single: bool) -> Any:
-        if mask is None:
-            if self.task.masked:
-                raise InputError("This policy was trained with action masks. Pass mask=.")
-            return None
-        flat = self.task.actions.read_mask(mask, batch_ndim=0 if single else 1)
-        if not single and len(flat) != len(rows[0]):
-            raise InputError(f"There are {len(rows[0])} observations but {len(flat)} masks.")
-        return flat[None] if single else flat
+        task = self.task
+        if mask is None and task.masked:
+            raise InputError("This policy was trained with action masks. Pass mask=.")
+        if mask is not None:
+            mask = task.actions.read_mask(mask, batch_ndim=0 if single else 1)
+            mask = mask[None] if single else mask
+            if len(mask) != len(rows[0]):
+                raise InputError(f"There are {len(rows[0])} observations but {len(mask)} masks.")
+        if task.mask_parts and not task.actions.leaves_a_choice(task.legal(rows, mask)):  # type: ignore[arg-type]
+            raise InputError("The observation's action mask leaves no legal action.")
+        return mask

@@ -54,9 +54,9 @@ class Layout:
         return _nest(self.nesting, iter(leaves))
 
     def split(self, value: Any, batch_ndim: int = 0) -> Arrays:
-        """Fresh arrays in the stored dtypes, from a member of the space or a batch of members."""
+        """Fresh arrays in the host's dtypes, from a member of the space or a batch of members."""
         arrays = tuple(
-            part.check(part.pick(value), batch_ndim).astype(part.stored_dtype)
+            part.check(part.pick(value), batch_ndim).astype(part.host_dtype)
             for part in self.parts
         )
         if batch_ndim and len(batches := {array.shape[:batch_ndim] for array in arrays}) > 1:

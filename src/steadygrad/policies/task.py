@@ -1,21 +1,49 @@
 """What a policy must know about its environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool
 
+from steadygrad.policies.masks import mask_from, mask_parts
+from steadygrad.policies.parts import LARGEST_REAL_BOUND
 from steadygrad.policies.spaces import Arrays, Layout
+
+
+READING = "largest_bound", "pads_images", "finds_masks"
 
 
 @dataclass(frozen=True)
 class Task:
     observations: Layout
     actions: Layout
-    masked: bool = False
+    masked: bool = False  # whether a mask comes beside each observation
     time_limit: int | None = None
+
+    # How a policy reads the spaces. One that is stored keeps its own way.
+    largest_bound: float = LARGEST_REAL_BOUND
+    pads_images: bool = True  # so that convolutions reach the last rows and columns
+    finds_masks: bool = True  # under an observation's key action_mask
+
+    @cached_property
+    def mask_parts(self) -> tuple[int, ...]:
+        """The parts of an observation that hold the action mask, if that is where it is."""
+        if self.masked or not self.finds_masks:
+            return ()
+        return mask_parts(self.observations.parts, self.actions.parts)
+
+    def legal(self, observation: Any, mask: Any) -> Bool[Any, "*batch options"] | None:
+        """The options that both the observation and a mask beside it allow, or None for all."""
+        if not self.mask_parts:
+            return mask
+        within = mask_from(observation, self.observations.parts, self.mask_parts)
+        return within if mask is None else within & mask
+
+    def read_like(self, other: Self) -> Self:
+        """This task as the policy of another reads it."""
+        return replace(self, **{name: getattr(other, name) for name in READING})
 
     @cached_property
     def dimensions(self) -> int:
@@ -52,9 +80,9 @@ class Task:
 
     def to_json(self) -> dict[str, Any]:
         layouts = {"observations": self.observations.to_json(), "actions": self.actions.to_json()}
-        return {**layouts, "masked": self.masked, "time_limit": self.time_limit}
+        return layouts | {name: getattr(self, name) for name in ("masked", "time_limit", *READING)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         layouts = Layout.from_json(data["observations"]), Layout.from_json(data["actions"])
-        return cls(*layouts, data["masked"], data["time_limit"])
+        return cls(*layouts, data["masked"], data["time_limit"], *(data[key] for key in READING))

@@ -10,7 +10,8 @@ from steadygrad.errors import RunError
 from steadygrad.policies.actions import by_choice
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
-from steadygrad.policies.parts import LARGEST_REAL_BOUND, Part
+from steadygrad.policies.observations import from_origins
+from steadygrad.policies.parts import Part
 from steadygrad.policies.spaces import Arrays, Layout
 from steadygrad.runs.onnx_graph import NOISE
 from steadygrad.runs.onnx_ports import Ports
@@ -32,6 +33,7 @@ def verify(content: bytes, agent: Agent, greedy: bool) -> float:
     outputs = [np.concatenate(pair) for pair in zip(together, alone, strict=True)]
     noise = np.zeros((ROWS + 1, task.noise_size), np.float32) if greedy else outputs.pop()
     stored = task.observations.split(task.observations.nest(observation), batch_ndim=1)
+    stored = from_origins(task.observations, jax.device_get(agent.normalizers.origins), stored)
     rows = jax.tree.map(lambda x: np.concatenate([x, x[:1]]), (stored, mask))
     with jax.default_matmul_precision("highest"):
         decision, scores = jax.device_get(_decide(Flat.of(agent), *rows, noise))
@@ -39,7 +41,7 @@ def verify(content: bytes, agent: Agent, greedy: bool) -> float:
     differences, picks = [0.0], []
     for part, got, command in zip(task.actions.parts, outputs, decision.command, strict=True):
         if part.kind == "box":
-            differences.append(_difference(part, got, command))
+            differences.append(_difference(part, got, command, task.largest_bound))
         else:
             picks.append(got.reshape(len(got), -1) - np.array([part.low]))
     if not (worst := float(np.max(differences))) <= TOLERANCE:
@@ -86,13 +88,13 @@ def _observations(agent: Agent, rng: np.random.Generator) -> list[Shaped[np.ndar
     layout, moments = agent.actor.task.observations, agent.normalizers.observations
     numbers = rng.standard_normal((ROWS, sum(p.size for p in layout.parts if p.kind == "box")))
     if moments is not None:
-        variance = np.asarray(moments.variance)
-        numbers = np.asarray(moments.mean) + numbers * np.sqrt(np.where(variance > 0, variance, 1))
-    arrays = []
-    for part in layout.parts:
+        numbers = np.asarray(moments.mean) + numbers * np.asarray(moments.scale)
+    arrays, origins = [], agent.normalizers.origins or [None] * len(layout.parts)
+    for part, origin in zip(layout.parts, origins, strict=True):
         shape = ROWS, *part.shape
         if part.kind == "box":
             values, numbers = np.hsplit(numbers, [part.size])
+            values = values if origin is None else values + np.ravel(origin)
         else:
             low, high = part.bounds
             values = np.floor(rng.uniform(low, high + 1, shape))
@@ -106,12 +108,16 @@ def _masks(layout: Layout, rng: np.random.Generator) -> Bool[np.ndarray, "rows o
 
 
 def _difference(
-    part: Part, got: Shaped[np.ndarray, "rows ..."], command: Shaped[Array, "rows ..."]
+    part: Part,
+    got: Shaped[np.ndarray, "rows ..."],
+    command: Shaped[Array, "rows ..."],
+    largest_bound: float,
 ) -> float:
     """The largest gap, as a share of the range, beyond what the dtypes cannot resolve."""
     wanted = np.clip(np.asarray(command, np.float64), *part.bounds)
     span = np.subtract(part.high, part.low).reshape(part.shape)
-    span = np.where((span > 0) & (span < LARGEST_REAL_BOUND), span, 2 * np.maximum(abs(wanted), 1))
+    real = (span > 0) & part.has_range(largest_bound).reshape(part.shape)
+    span = np.where(real, span, 2 * np.maximum(abs(wanted), 1))
     rounding = np.spacing(abs(got)) if got.dtype.kind == "f" else 0.5
     gap = abs(got - wanted) - rounding - np.spacing(abs(command))
     return float(np.max(gap / span, initial=0))

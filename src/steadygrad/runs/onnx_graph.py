@@ -32,7 +32,12 @@ def to_onnx(agent: Agent, greedy: bool) -> ir.Model:
     graph, ports, nodes = model.graph, Ports.of(task), _Nodes(model.graph)
 
     inputs = [ir.val(port.name, _type(port.dtype), _shape(port)) for port in ports.inputs]
-    readings = [nodes.cast(raw, old.dtype) for raw, old in zip(inputs, graph.inputs, strict=False)]
+    shifted = list(inputs)
+    for index, origin in enumerate(agent.normalizers.origins or ()):
+        if origin is not None:  # as `observations.from_origins`
+            wide = nodes.cast(inputs[index], ir.DataType.DOUBLE)
+            shifted[index] = nodes("Sub", wide, np.asarray(origin, np.float64))
+    readings = [nodes.cast(raw, old.dtype) for raw, old in zip(shifted, graph.inputs, strict=False)]
     if not greedy:
         readings.append(_draw_noise(nodes, task, inputs[0]))
     ir.convenience.replace_all_uses_with(list(graph.inputs), readings)

@@ -11,7 +11,7 @@ from steadygrad.estimators.base import Estimator, PerStep, Terms
 from steadygrad.estimators.returns import discounted_sum
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.normalizers import Normalizers
-from steadygrad.policies.observations import numbers
+from steadygrad.policies.observations import numbers, peaks
 from steadygrad.policies.task import Task
 from steadygrad.policies.trainable import Descent, Scalar, Trainable
 from steadygrad.rollout import Rollout
@@ -26,24 +26,27 @@ def observe(
     gamma: Scalar,
 ) -> tuple[Normalizers, Float[Array, " copies"]]:
     """The running statistics after a rollout, and each copy's discounted return so far."""
-    observations, returns = normalizers
+    observations, returns, brightest, origins = normalizers
     valid = raw.valid.ravel()
     if observations is not None:
         rows = numbers(task.observations, raw.observation).reshape(len(valid), -1)
         observations = observations.including(rows, valid)
+    if brightest is not None:
+        brightest = jnp.maximum(brightest, peaks(task.observations, raw.observation))
     if returns is not None:
         # R_t = r_t + γ R_{t−1} is the usual discounted sum, run backwards in time.
         first = raw.age == 0
         reward = raw.reward.at[0].add(jnp.where(first[0], 0, gamma * carried))
         so_far = discounted_sum(reward[::-1], gamma, first[::-1])[::-1]
         returns, carried = returns.including(so_far.reshape(-1, 1), valid), so_far[-1]
-    return Normalizers(observations, returns), carried
+    return Normalizers(observations, returns, brightest, origins), carried
 
 
 def normalized(raw: Rollout, agent: Agent, gamma: Scalar, reset_at_reward: bool) -> Rollout:
     return replace(
         raw,
         observation=agent.encode(raw.observation),
+        mask=agent.actor.task.legal(raw.observation, raw.mask),
         last_observation=agent.encode(raw.last_observation),
         reward=raw.reward / agent.normalizers.reward_unit,
         terminated=raw.terminated | (reset_at_reward & (raw.reward != 0)),

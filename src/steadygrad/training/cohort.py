@@ -5,12 +5,15 @@ device runs the next chunk while they write their logs.
 """
 
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from steadygrad.randomness import is_key
+from steadygrad.threads import thread_pool
 from steadygrad.training.engines import Advance, Engine
 from steadygrad.training.program import Program
 from steadygrad.training.state import State
@@ -36,7 +39,7 @@ class Cohort:
         self._answer: Future[Chunk] = Future()
         self._ahead: Future[Chunk] | None = None
         self._meeting = threading.Lock()
-        self._driver = ThreadPoolExecutor(1)
+        self._driver = thread_pool(1)
 
     def lower(self, state: State) -> list[jax.stages.Lowered]:
         return [self.program.batched_chunk.lower(_stacked([state] * self.size))]
@@ -94,4 +97,4 @@ class Member(Engine):
 
 
 def _stacked(states: list[State]) -> State:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *jax.device_get(states))
+    return jax.tree.map(lambda *leaves: (jnp if is_key(leaves[0]) else np).stack(leaves), *jax.device_get(states))

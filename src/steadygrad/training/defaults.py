@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+from steadygrad.envs.environment import Environment
 from steadygrad.policies.task import Task
 from steadygrad.runs.history import Budget
 from steadygrad.training import meaning
+from steadygrad.training.episodes import for_episodes
 from steadygrad.training.named import NAMED
 from steadygrad.training.plug_ins import load_plug_ins
 from steadygrad.training.recipe import Recipe
@@ -41,6 +43,7 @@ COMMON: dict[str, Any] = {
     "psi_epochs": 2,
     "envs": 16,
     "episode_cap": 10_000,
+    "stagger": None,
     "normalize_observations": True,
     "normalize_rewards": True,
     "network": "mlp",
@@ -111,7 +114,7 @@ def for_update(update: str, task: Task, whole_episodes: bool) -> dict[str, Any]:
         rates = {"lr": (lr, 0.0), "critic_lr": (max(lr, 5e-4), 0.0), "entropy": (0.01, 0.0)}
         sizes = {"envs": 32, "horizon": 64, "rows": 256}
         if task.time_limit and task.time_limit <= SHORT_EPISODE:
-            # Copies start together, and a short horizon would see just one phase of such a task.
+            # A short task has many episodes in a batch, and gains from smaller minibatches.
             sizes = {"horizon": 128, "rows": 128}
         return rates | sizes | {"epochs": 10} | target
     discrete = {"lr": (1e-3, 0.0), "entropy": 0.01}
@@ -124,8 +127,12 @@ def resolve(
     budget: Budget | None = None,
     own_copies: int | None = None,
     inherited: dict[str, Any] | None = None,
+    environment: Environment | None = None,
 ) -> Recipe:
-    """The recipe with every setting filled in, or an error if it has no meaning for this task."""
+    """The recipe with every setting filled in, or an error if it has no meaning for this task.
+
+    `inherited` replaces defaults. With an environment, they also follow its episodes' length.
+    """
     named = NAMED[recipe.name]
     if named.otherwise and (task.choices or task.has_images):
         named = NAMED[named.otherwise]
@@ -137,11 +144,14 @@ def resolve(
     if "lr" in asked and asked["update"] in ("clip", "kl"):
         values.pop("critic_lr", None)
     values |= {"envs": own_copies} if own_copies else {}
-    values |= (inherited or {}) | asked
+    fixed = (inherited or {}) | asked
+    values |= fixed
+    if environment and budget:
+        values |= for_episodes(values, fixed.keys(), whole, environment, budget)
     rows, psi_rows = values.pop("rows", None), values.pop("psi_rows", 128)
 
     values["batch_episodes"] = (values.get("batch_episodes") or 16) if whole else None
-    if not whole and "horizon" not in asked and budget and budget.unit == "steps":
+    if not whole and "horizon" not in fixed and budget and budget.unit == "steps":
         while (
             values["horizon"] > 8
             and values["horizon"] * values["envs"] * FEWEST_UPDATES > budget.amount

@@ -3,7 +3,6 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +12,10 @@ from jaxtyping import Array, Int
 
 from steadygrad import pair
 from steadygrad.envs.host_sampler import HostSampler
+from steadygrad.envs.player import Episodes, play_on_host
+from steadygrad.policies.observations import chosen_origins
 from steadygrad.rollout import Rollout
+from steadygrad.threads import thread_pool
 from steadygrad.training.journal import Journal
 from steadygrad.training.meaning import is_pathwise
 from steadygrad.training.program import Program, merge
@@ -46,6 +48,14 @@ class Engine(ABC):
     def advance(self, state: State) -> Advance:
         """Run a chunk of updates."""
 
+    def play(
+        self, state: State, episodes: int, seed: int, cap: int, stopping: threading.Event
+    ) -> Episodes:
+        """Fresh episodes of the state's policy, which learns nothing from them."""
+        assert self.program.player
+        agent = self.program.agent(jax.device_get(state))
+        return self.program.player.play(agent, episodes, seed, cap, stopping)
+
     def heed(self, stopping: threading.Event) -> None:  # noqa: B027
         """If a chunk can be slow, have `advance` raise AbandonedError once the event is set."""
 
@@ -73,7 +83,7 @@ class Stepwise(Engine):
 
     def __init__(self, program: Program, sampler: HostSampler | None = None) -> None:
         super().__init__(program)
-        self.sampler = sampler
+        self.sampler, self._has_begun = sampler, False
 
     @abstractmethod
     def learn(self, state: State, raw: Rollout | None) -> tuple[State, Journal, Any]:
@@ -81,6 +91,9 @@ class Stepwise(Engine):
 
     def advance(self, state: State) -> Advance:
         if self.sampler:
+            if state.normalizers.origins and not self._has_begun:
+                state = self._with_origins(state, self.sampler)
+            self._has_begun = True
             raw, reward = self.sampler.collect(self.program.agent(state), int(state.clock.updates))
             state, journal, _ = self.learn(state, raw)
             return Advance(state, jax.tree.map(_stack, journal._replace(reward=reward)))
@@ -92,6 +105,23 @@ class Stepwise(Engine):
             if finished:
                 break
         return Advance(state, jax.tree.map(_stack, *journals))
+
+    def play(
+        self, state: State, episodes: int, seed: int, cap: int, stopping: threading.Event
+    ) -> Episodes:
+        if not self.sampler:
+            return super().play(state, episodes, seed, cap, stopping)
+        act = partial(self.sampler.act, self.program.agent(state))
+        return play_on_host(act, self.sampler.simulator, episodes, seed, cap, stopping)
+
+    @staticmethod
+    def _with_origins(state: State, sampler: HostSampler) -> State:
+        """A normaliser that has seen nothing takes its origins from the first observations."""
+        moments, _, _, origins = state.normalizers
+        if origins is None or moments is None or np.any(moments.seen.words):
+            return state
+        chosen = jax.device_put(chosen_origins(origins, sampler.first_observation()))
+        return state._replace(normalizers=state.normalizers._replace(origins=chosen))
 
     def heed(self, stopping: threading.Event) -> None:
         if self.sampler:
@@ -114,7 +144,7 @@ class Laned(Stepwise):
 
     def __init__(self, program: Program, sampler: HostSampler | None = None) -> None:
         super().__init__(program, sampler)
-        self._threads = [ThreadPoolExecutor(1) for _ in program.lanes[1:]]
+        self._threads = [thread_pool(1) for _ in program.lanes[1:]]
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
         begin = self.program.begin.trace(state, self._blank(state))

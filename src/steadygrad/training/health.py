@@ -9,6 +9,7 @@ from jaxtyping import Float
 from steadygrad.errors import RunError
 from steadygrad.estimators.replay import Replay
 from steadygrad.policies.task import Task
+from steadygrad.randomness import is_key
 from steadygrad.training.journal import Event, Journal
 from steadygrad.training.ledger import Ledger
 from steadygrad.training.state import State
@@ -59,26 +60,34 @@ def until_divergence(journal: Journal, state: State) -> tuple[Journal, bool]:
     # A replay buffer is large, and holds only what has been checked.
     parts = state.actor.weights, state.critic, state.estimator
     learned = jax.tree.leaves(parts, is_leaf=lambda part: isinstance(part, Replay))
-    learned = [part for part in learned if not isinstance(part, Replay)]
+    learned = [part for part in learned if not (isinstance(part, Replay) or is_key(part))]
     return journal, not any(np.isnan(array).any() for array in learned)
 
 
 def collapse_notes(
-    returns: Float[np.ndarray, " episodes"], entropy: float, task: Task
+    returns: Float[np.ndarray, " episodes"],
+    fresh_returns: Float[np.ndarray, " fresh"] | None,
+    entropy: float,
+    task: Task,
 ) -> list[str]:
-    """A warning if the return fell far from its best, or the policy froze without learning."""
+    """A warning if the final policy is far below training's best, or froze without learning.
+
+    It is judged by its fresh episodes or, without any, by the last of training.
+    """
     if len(returns) < 3 * SMALLEST_WINDOW:
         return []
     windows = np.array_split(returns, min(WINDOWS, len(returns) // SMALLEST_WINDOW))
-    first, last = returns[: 2 * SMALLEST_WINDOW], windows[-1]
+    first, last = returns[: 2 * SMALLEST_WINDOW], windows[-1] if fresh_returns is None else fresh_returns
     best = max([first, *windows], key=np.mean)
 
     def clearly_above(high: np.ndarray, low: np.ndarray, errors: float) -> bool:
-        noise = math.sqrt(high.var() / len(high) + low.var() / len(low))
+        # A few fresh episodes say little about their own variance.
+        low_variance = max(low.var(), high.var()) if len(low) < SMALLEST_WINDOW else low.var()
+        noise = math.sqrt(high.var() / len(high) + low_variance / len(low))
         return high.mean() - low.mean() > errors * noise
 
     advice = "Try a lower lr, a target_kl or more entropy."
-    floor = min(window.mean() for window in [first, *windows])
+    floor = min(window.mean() for window in [first, *windows, last])
     if clearly_above(best, last, 5) and last.mean() < (floor + best.mean()) / 2:
         fall = f"its return fell from {best.mean():.4g} to {last.mean():.4g}"
         return [f"The policy collapsed: {fall}, and its entropy is {entropy:.2g}. {advice}"]

@@ -1,6 +1,5 @@
 """What compiled code reports about each update, in as few arrays as possible."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import NamedTuple
@@ -10,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from steadygrad.policies.task import Task
 from steadygrad.rollout import Rollout
-from steadygrad.updates.base import Metrics
+from steadygrad.updates.base import UNDEFINED, Metrics
 
 
 class Event(IntFlag):
@@ -19,17 +19,19 @@ class Event(IntFlag):
     ENDED = 2
     BAD_OBSERVATION = 4
     NO_LEGAL_ACTION = 8
+    STAGGERED = 16  # it ended only to spread the episodes' ends
 
 
-def events(rollout: Rollout, choices: Sequence[int]) -> UInt8[Array, "time copies"]:
+def events(rollout: Rollout, task: Task) -> UInt8[Array, "time copies"]:
     """What happened at each step. A compiled environment has no other way to report a fault."""
     happened = rollout.valid * int(Event.VALID) + rollout.ended * int(Event.ENDED)
+    happened += (rollout.ended & ~rollout.completed) * int(Event.STAGGERED)
     bad = jnp.zeros_like(rollout.valid)
     for part in rollout.observation:
         bad |= ~jnp.isfinite(part).reshape(*bad.shape, -1).all(-1)
     happened += (bad & rollout.valid) * int(Event.BAD_OBSERVATION)
-    if rollout.mask is not None:
-        each_choice = jnp.split(rollout.mask, np.cumsum(choices)[:-1], axis=-1)
+    if (mask := task.legal(rollout.observation, rollout.mask)) is not None:
+        each_choice = jnp.split(mask, np.cumsum(task.choices)[:-1], axis=-1)
         stuck = ~jnp.stack([options.any(-1) for options in each_choice]).all(0)
         happened += (stuck & rollout.valid) * int(Event.NO_LEGAL_ACTION)
     return happened.astype(jnp.uint8)
@@ -59,7 +61,7 @@ class Journal(NamedTuple):
     @property
     def metrics(self) -> dict[str, Float[np.ndarray, " *updates"]]:
         return {
-            name: np.asarray(part.values)[..., column]
+            name: np.where(part.values == UNDEFINED, np.float32(np.nan), part.values)[..., column]
             for part in self.packed
             for column, name in enumerate(part.names)
         }

@@ -20,7 +20,7 @@ from jaxtyping import PRNGKeyArray
 from steadygrad.compiling import chosen_if, in_any_seed
 from steadygrad.envs.compiled import CompiledEnv
 from steadygrad.envs.compiled_sampler import CompiledSampler
-from steadygrad.envs.plan import Plan
+from steadygrad.envs.plan import Plan, cutoffs
 from steadygrad.estimators.base import Terms
 from steadygrad.policies.agent import Agent, Architecture
 from steadygrad.policies.normalizers import Count
@@ -92,10 +92,13 @@ class Learner:
             critic = Trainable.of(agent.critic, assembly.critic_descent(now).optimizer)
         # The first update has the key numbered 0, so the first episodes take another.
         start_key = key_for(constants.keys, Stream.ENVIRONMENTS, jnp.int32(-1))
+        position = self._sampler.start(start_key) if self.env else None
+        if position and not self.plan.whole_episodes:
+            position = position._replace(cutoff=jnp.asarray(cutoffs(self.plan.copies, None)))
         return State(
             constants,
             clock,
-            self._sampler.start(start_key) if self.env else None,
+            position,
             agent.normalizers,
             jnp.zeros(self.plan.copies, jnp.float32),
             Trainable.of(agent.actor, assembly.actor_optimizer(now)),
@@ -142,7 +145,7 @@ class Learner:
             changes |= self.refit_estimator(state, lesson)[0]
             lesson = lesson_from(state._replace(**changes))
 
-        spent = (raw.valid if self.unit == "steps" else raw.ended).sum()
+        spent = (raw.valid if self.unit == "steps" else raw.completed).sum()
         clock = Clock(state.clock.updates + 1, state.clock.spent.plus(spent))
         changes |= {"clock": clock, "normalizers": normalizers, "discounted_return": carried}
         return changes, lesson, metrics
@@ -232,7 +235,7 @@ def example_rollout(agent: Agent, plan: Plan) -> Rollout:
     numbers, flags = jnp.zeros(batch, jnp.float32), jnp.zeros(batch, bool)
     return Rollout(
         observation=zeros(inputs, *batch),
-        mask=zeros(mask, *batch),
+        mask=zeros(task.legal(observation, mask), *batch),
         action=zeros(action, *batch),
         policy=zeros(policy, *batch),
         reward=numbers,

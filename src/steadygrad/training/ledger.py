@@ -38,6 +38,9 @@ class Ledger(NamedTuple):
             returns, steps = journal.reward.sum(1, dtype=np.float64).ravel(), lengths.cumsum()
         else:
             ledger, returns, lengths = self._close_episodes(journal, valid, ended)
+            complete = journal.events & int(Event.STAGGERED) == 0
+            returns, lengths = returns[complete[ended]], lengths[complete[ended]]
+            ended = ended & complete
             steps = valid.cumsum()[ended.ravel()]
         numbers = self.episodes + 1 + np.arange(len(returns))
         episodes = {"step": self.steps + steps, "episode": numbers, "return": returns}
@@ -49,6 +52,7 @@ class Ledger(NamedTuple):
             "episode": self.episodes + counts.cumsum(),
             "update": self.updates + 1 + np.arange(updates),
             "return": totals / np.where(counts, counts, np.nan),
+            "reward": journal.reward.sum((1, 2), np.float64) / np.maximum(valid.sum((1, 2)), 1),
         }
         ledger = ledger._replace(
             steps=metrics["step"][-1],

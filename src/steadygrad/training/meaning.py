@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steadygrad.errors import InputError
+from steadygrad.policies.masks import MASK_KEY
 from steadygrad.policies.task import Task
 from steadygrad.training.recipe import SETTINGS, Recipe
 
@@ -79,7 +80,7 @@ def without_effect(r: Recipe, task: Task) -> dict[str, str]:
             "the critic shares the actor's trunk. Add shared_trunk=false",
         ),
         (not r.shared_trunk, "value_coef", "the critic is separate. Did you mean critic_lr?"),
-        (not in_steps, "envs horizon", "batches are whole episodes. Did you mean batch_episodes?"),
+        (not in_steps, "envs horizon stagger", "batches are whole episodes. Did you mean batch_episodes?"),
         (in_steps, "batch_episodes episode_cap", "batches are counted in steps"),
         (task.time_limit is not None, "episode_cap", "the environment has a time limit"),
         (own_network, "hidden critic_hidden layer_norm", "the network is your own"),
@@ -111,6 +112,31 @@ def check(recipe: Recipe, given: Mapping[str, Any], task: Task, own_copies: int 
         raise InputError(f"{recipe} cannot run: {problem}")
 
 
+def check_for_training(r: Recipe, task: Task) -> None:
+    """Refuse what the meter could measure, but training could not learn from."""
+    sampled = r.estimator is None and r.weight in ("total", "to-go") and r.baseline != "value"
+    one_episode = r.batch_episodes == 1
+    one_step = r.envs * r.horizon == 1 if r.batch_episodes is None else task.time_limit == 1
+    centring = None
+    if r.normalize == "episode":
+        centring = "normalize=episode"
+    elif one_episode or r.batch_episodes is None:
+        centring = "normalize=standard" if r.normalize == "standard" else None
+        centring = "baseline=mean" if sampled and r.baseline == "mean" else centring
+    if centring and (one_step or (sampled and r.gamma == 1 and not r.reset_at_reward)):
+        alike = "a lone step" if one_step else "one episode, whose steps share a return at gamma=1"
+        raise InputError(
+            f"{r} cannot learn: {centring} subtracts the mean of {alike}, which can weigh every "
+            "step by 0. Take the mean over more episodes or steps, or use baseline=running or value."
+        )
+    named = [part for part in task.observations.parts if part.path[:1] == (MASK_KEY,)]
+    if named and task.finds_masks and task.choices and not (task.masked or task.mask_parts):
+        raise InputError(
+            f"The observation's {MASK_KEY} has {sum(part.size for part in named)} entries. A mask "
+            f"needs {task.actions.options}, one for each option. If it is not one, rename it."
+        )
+
+
 def _contradictions(r: Recipe, task: Task, own_copies: int | None) -> Iterator[str]:
     if r.baseline == "loo" and r.batch_episodes == 1:
         yield "baseline=loo needs other episodes. Raise batch_episodes."
@@ -122,8 +148,9 @@ def _contradictions(r: Recipe, task: Task, own_copies: int | None) -> Iterator[s
         yield "TRPO's step cannot train a critic too. Use shared_trunk=false."
     if r.shared_trunk and r.fit_first:
         yield "fit_first needs a critic of its own. Use shared_trunk=false."
-    if r.network == "cnn" and not task.has_images:
-        yield "network=cnn needs an image: a uint8 Box from 0 to 255."
+    has_grids = any(part.is_grid for part in task.observations.parts)
+    if r.network == "cnn" and not (task.has_images or has_grids):
+        yield "network=cnn needs an image, or a grid: a Box with rows and columns."
     if r.network == "karpathy":
         shapes = [part.shape for part in task.observations.parts if part.kind == "image"]
         if shapes != [(80, 80)] or task.choices != (2,) or task.dimensions:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int
 
 from steadygrad import pair
 from steadygrad.compiling import chosen_if, jit_for_one_core, scan_while
+from steadygrad.envs.player import CompiledPlayer
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.rollout import Rollout
@@ -21,6 +22,7 @@ from steadygrad.training.state import NUMERIC, State
 CHUNK_STEPS = 2**15
 MOST_CHUNK_UPDATES = 512
 MOST_REMEMBERED = 32
+SCORING_ENVS = 8
 
 Outcome = tuple[Changes, Packed]
 RunLanes = Callable[[State, Lesson], list[Outcome]]
@@ -36,6 +38,8 @@ class Program:
         self.chunk_updates = max(1, min(CHUNK_STEPS // batch, MOST_CHUNK_UPDATES))
 
         self.init = jax.jit(learner.init)
+        players = learner.plan.copies if learner.task.has_images else SCORING_ENVS
+        self.player = learner.env and CompiledPlayer(learner.env, learner.task, players)
         self.agent = jax.jit(self._agent)
         self._lanes = [jax.jit(_packing(lane), inline=True) for lane in learner.lanes]
         self.begin = self._compiled(self._begin)
@@ -45,7 +49,7 @@ class Program:
     @classmethod
     def of(cls, learner: Learner) -> "Program":
         """The program that an earlier call made for this learner, if there is one."""
-        settings = dict(learner.recipe) | {"name": None, "label": None}
+        settings = dict(learner.recipe) | {"name": None, "label": None, "stagger": None}
         settings |= {key: settings[key] is None for key in NUMERIC}
         # The user's own objects may have changed since they were traced.
         if learner.has_users_code:
@@ -72,7 +76,7 @@ class Program:
         if raw is None:
             moved, raw = self.learner.collect(state)
         changes, lesson, metrics = self.learner.prepare(state, raw)
-        happened = events(raw, self.learner.task.choices)
+        happened = events(raw, self.learner.task)
         journal = Journal(raw.reward, happened, (Packed.of(metrics),))  # type: ignore[arg-type]
         return moved | changes, lesson, journal, state._replace(**changes).finished
 

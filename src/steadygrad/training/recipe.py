@@ -138,8 +138,10 @@ class Recipe(BaseModel):
     """Whole episodes in a batch, in place of envs and horizon."""
     episode_cap: Count = None
     """Where a whole episode is cut off if the environment has no time limit."""
-    normalize_observations: bool = None
-    """Standardise observations by their running mean and deviation."""
+    stagger: Annotated[Count | None, OrNone] = None
+    """Spread the first episodes' ends over this many steps, by cutting them short. Or none."""
+    normalize_observations: Annotated[Literal["clipped"] | bool, Word] = None
+    """Standardise observations, resisting outliers. clipped is the textbook way, cut off at 10."""
     normalize_rewards: bool = None
     """Divide rewards by the running size of the discounted return. Logs stay raw."""
 

@@ -54,7 +54,7 @@ class WarmStart:
 
     def applied_to(self, state: State, architecture: Architecture) -> State:
         same_critic = all(getattr(architecture, k) == getattr(self.architecture, k) for k in CRITIC)
-        observations, returns = self.agent.normalizers
+        returns = self.agent.normalizers.returns
         if not (returns and architecture.normalize_rewards):
             returns = state.normalizers.returns
         return state._replace(
@@ -62,5 +62,5 @@ class WarmStart:
             critic=state.critic.holding(self.agent.critic)
             if state.critic and same_critic
             else state.critic,
-            normalizers=state.normalizers._replace(observations=observations, returns=returns),
+            normalizers=self.agent.normalizers._replace(returns=returns),
         )

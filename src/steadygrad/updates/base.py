@@ -10,6 +10,8 @@ from steadygrad.policies.trainable import Scalar, Trainable
 from steadygrad.updates.objective import Objective
 
 Metrics = dict[str, Scalar]
+# A metric that has no value. NaN would stop a healthy run under `jax.debug_nans`.
+UNDEFINED = -(2.0**127)
 
 
 class Updated(NamedTuple):

@@ -11,7 +11,7 @@ from steadygrad.estimators.monte_carlo import MovingAverage
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.trainable import Scalar, Trainable
 from steadygrad.rollout import Rollout
-from steadygrad.updates.base import Metrics
+from steadygrad.updates.base import UNDEFINED, Metrics
 from steadygrad.updates.objective import Objective, Row
 
 SAMPLED_ROWS = 128
@@ -35,7 +35,7 @@ def policy_change(actor: Actor, objective: Objective, epsilon: Scalar) -> Metric
 def critic_quality(rollout: Rollout, target: Float[Array, "time copies"]) -> Metrics:
     """How well the critic predicted this batch, before it was fitted to it."""
     error, spread = target - rollout.value, rollout.variance(target)
-    explained = jnp.where(spread > 0, 1 - rollout.variance(error) / spread, jnp.nan)
+    explained = jnp.where(spread > 0, 1 - rollout.variance(error) / spread, UNDEFINED)
     return {"value_loss": rollout.mean(error**2), "explained_variance": explained}
 
 
@@ -55,7 +55,8 @@ class SignalToNoise(NamedTuple):
 
     @property
     def ratio(self) -> Float[Array, ""]:
-        return jnp.maximum(self.signal.mean, 0) / self.noise.mean
+        ratio = jnp.maximum(self.signal.mean, 0) / self.noise.mean
+        return jnp.where(jnp.isfinite(ratio), ratio, UNDEFINED)
 
     def including(
         self, actor: Trainable[Actor], objective: Objective, rollout: Rollout

@@ -105,7 +105,7 @@ class Branches:
         env, plan = self.batches.environment.compiled, self.batches.plan
         assert env is not None
         start_key, noise_key = split(key_for(keys, Stream.ENVIRONMENTS, root))
-        state, age = CompiledSampler(env, self.task, plan).start(start_key)
+        state, age, _ = CompiledSampler(env, self.task, plan).start(start_key)
         commands = self.task.actions.nest(script.commands(self.task))
         scripted = _ScriptedEnv(env, script, commands, split(noise_key, script.same_noise.shape))
         position = Position((state, age, jnp.arange(plan.copies)), age)

@@ -82,11 +82,11 @@ class Frozen(NamedTuple):
         return replace(rollout, observation=seen, last_observation=last)
 
     def _mapped(self, inputs: Inputs, undo: bool = False) -> Inputs:
-        """Unlike training's normaliser it does not clip, so it can be undone."""
+        """Unlike training's normaliser it is linear everywhere."""
         vector = inputs.vector
-        mean, variance = (
+        mean, deviation = (
             jax.lax.broadcast_to_rank(jnp.pad(x, (0, vector.shape[-1] - len(x))), vector.ndim)
-            for x in (self.inputs.mean, self.inputs.variance)
+            for x in (self.inputs.mean, self.inputs.deviation)
         )
-        unit = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+        unit = jnp.where(deviation > 0, deviation, 1)
         return inputs._replace(vector=vector * unit + mean if undo else (vector - mean) / unit)
