@@ -28,6 +28,18 @@ class NoCorrection(MonteCarlo):
         )
 
 
+class Halves(sg.Estimator):
+    """Unbiased only if its surrogate and extras are used."""
+
+    whole_episodes = True
+
+    def weigh(self, state, rollout):
+        return sg.Terms(rollout.reward / 2, extras=rollout.reward / 2)
+
+    def surrogate(self, state, policy, step):
+        return policy.log_prob(step.action) * (step.terms.weight + step.terms.extras)
+
+
 @pytest.fixture
 def quick_compilation():
     """Many rows on little data spend nearly all of their time in XLA's optimiser."""
@@ -78,6 +90,7 @@ def test_gaussian_bandit(quick_compilation):
         *(stein(psi, "minvar", order=2) for psi in ("linear", "quadratic", "mlp")),
         stein("mlp", "fitq", order=1),
         control("qprop", eta="one"),
+        {"estimator": Halves(), "control": "stein", "psi_hidden": "8"},
         control("trajectory"),
     ]
     biased = [

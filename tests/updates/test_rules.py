@@ -8,7 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import arm_of
 
-from steadygrad.estimators.base import Terms
+from steadygrad.estimators.base import Estimator, Terms
+from steadygrad.estimators.psi import Shape
+from steadygrad.estimators.qprop import QProp
+from steadygrad.estimators.stein import Stein
 from steadygrad.policies.trainable import Descent, Optimizer
 from steadygrad.randomness import as_key, key_table
 from steadygrad.samples import Samples
@@ -82,7 +85,7 @@ def test_normalising_scales_the_correction_with_the_weight():
     actor, raw = objective_of("stein", "none")
     _, scaled = objective_of("stein", "scale")
     terms = batch("stein")[2].terms
-    assert np.abs(terms.extras.slope).mean() > 1e-3 * terms.advantage.std()
+    assert np.abs(terms.extras.correction.slope).mean() > 1e-3 * terms.advantage.std()
     estimates = [jax.jit(lambda o=o: o.estimate(actor, o.samples))() for o in (raw, scaled)]
     assert_allclose(estimates[0] / terms.advantage.std(), estimates[1], rtol=1e-3, atol=1e-3)
 
@@ -168,3 +171,57 @@ def test_trpo_survives_logits_of_50():
     objective = Objective(batch("categorical")[0], None, Samples.of(lesson.rollout, rows), 300)
     moved, _, metrics = apply(TRPO(0.01, 10, 0.1), certain, objective)
     assert np.isfinite(moved.weights).all() and metrics["kl"] <= 0.01
+
+
+class Own(Estimator):
+    """Overrides every method, and is not linear in its weight."""
+
+    def init(self, example, key):
+        return jnp.float32(2)
+
+    def weigh(self, state, rollout):
+        return Terms(rollout.reward + 1, advantage=rollout.value, extras=rollout.reward)
+
+    def surrogate(self, state, policy, step):
+        sampled = policy.log_prob(step.action) * jnp.tanh(step.terms.weight)
+        return sampled + state * step.terms.extras * policy.mean.sum(-1)
+
+    def gain(self, state, policy, step):
+        return super().gain(state, policy, step) - policy.mean.sum(-1) ** 2
+
+    def refit(self, state, rollout, terms, actor, key):
+        return terms.weight.sum() + 2 * terms.advantage.sum() + 3 * terms.extras.sum()
+
+
+class SameTerms(Estimator):
+    weigh = Own.weigh
+
+
+@pytest.mark.parametrize(
+    ("control", "settings", "residual", "normalize"),
+    [(Stein, ("mlp", "fitq", 1), 1.0, "standard"), (QProp, ("conservative", 300), 0.5, "episode")],
+)
+def test_a_control_variate_adds_the_same_to_any_estimator(control, settings, residual, normalize):
+    _, state, lesson = batch("gaussian")
+    rollout, actor = lesson.rollout, state.actor
+    moved = actor.at(actor.weights + 0.1 * jax.random.normal(KEY, actor.weights.shape))
+
+    def controlled(base):
+        return control(base, Shape((4,), "tanh"), Descent(Optimizer()), residual, *settings)
+
+    def outputs(estimator):
+        state = estimator.init(rollout, KEY)
+        terms = estimator.weigh(state, rollout)
+        rows = Row.of(rollout, terms, normalize, discounted=False)
+        objective = Objective(estimator, state, Samples.of(rollout, rows), 300)
+        rows = objective.samples.rows
+        policy = moved(rows.step.observation)
+        values = jnp.stack([objective.surrogate(policy, rows), objective.gain(policy, rows)])
+        return values, rows.advantage, estimator.refit(state, rollout, terms, actor.module, KEY)
+
+    estimators = Own(), SameTerms(), controlled(Own()), controlled(SameTerms())
+    own, plain, both, control_alone = jax.jit(lambda: [outputs(e) for e in estimators])()
+    assert np.abs(own[0] - plain[0]).mean() > 0.01
+    assert_allclose(both[0] - own[0], control_alone[0] - plain[0], rtol=1e-3, atol=1e-3)
+    assert_allclose(both[1], own[1], atol=1e-6)
+    assert_allclose(both[2].base, own[2], rtol=1e-5)

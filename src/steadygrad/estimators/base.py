@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from steadygrad.errors import InputError
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.observations import Inputs
@@ -66,3 +68,20 @@ class Estimator(ABC):
     ) -> Any:
         """The state after learning from a rollout that has already been weighed."""
         return state
+
+
+def checked_terms(estimator: Estimator, state: Any, rollout: Rollout) -> Terms:
+    """The result of `weigh`, with its type and shapes checked: the estimator may be the user's."""
+    terms, name = estimator.weigh(state, rollout), type(estimator).__name__
+    if not isinstance(terms, Terms):
+        raise InputError(f"{name}.weigh must return steadygrad.Terms.")
+    if estimator.uses_critic and terms.value_target is None:
+        raise InputError(f"{name} uses a critic, so its Terms need a value_target.")
+    per_step = [jnp.shape(x) for x in jax.tree.leaves(terms[:3])]
+    for shape in per_step + [jnp.shape(x)[:2] for x in jax.tree.leaves(terms.extras)]:
+        if shape != rollout.reward.shape:
+            raise InputError(
+                f"{name}.weigh returned an array of shape {shape}. Each needs the rollout's "
+                f"[time, copies], which is {rollout.reward.shape}."
+            )
+    return terms

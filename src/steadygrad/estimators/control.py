@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from steadygrad.estimators.base import Estimator, PerRow, PerStep, Step, Terms
+from steadygrad.estimators.base import Estimator, PerRow, PerStep, Step, Terms, checked_terms
 from steadygrad.estimators.psi import InState, LearnedPsi, Shape, curvature, slope
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
@@ -59,9 +60,18 @@ class ControlState(NamedTuple):
     control: Any
 
 
+class ControlExtras(NamedTuple):
+    base: Terms  # as the base estimator returned them
+    correction: Correction
+
+
 @dataclass
 class ControlVariate(Estimator):
-    """Subtracts something learned from another estimator's Â. `residual` is ν; 1 adds no bias."""
+    """Subtracts something learned from another estimator's weight Â.
+
+    `residual` is ν; 1 adds no bias. Only the term u · Â of the base estimator is replaced.
+    Whatever else its surrogate and gain hold is computed from its own terms, and added.
+    """
 
     base: Estimator
     shape: Shape
@@ -90,20 +100,55 @@ class ControlVariate(Estimator):
         return ControlState(self.base.init(example, keys[0]), self.init_control(example, keys[1]))
 
     def weigh(self, state: ControlState, rollout: Rollout) -> Terms:
-        advantage, value_target, *_ = self.base.weigh(state.base, rollout)
-        subtracted, correction = self.control(state.control, rollout, advantage)
-        return Terms(self.residual * (advantage - subtracted), value_target, advantage, correction)
+        base = checked_terms(self.base, state.base, rollout)
+        subtracted, correction = self.control(state.control, rollout, base.weight)
+        return Terms(
+            self.residual * (base.weight - subtracted),
+            base.value_target,
+            base.weight if base.advantage is None else base.advantage,
+            ControlExtras(base, correction),
+        )
+
+    def control_surrogate(self, policy: Distribution, step: Step) -> PerRow:
+        """log π · ν(Â − c) plus the correction."""
+        sampled = policy.log_prob(step.action) * step.terms.weight
+        return sampled + step.terms.extras.correction.surrogate(policy, step.action)
+
+    def control_gain(self, state: Any, policy: Distribution, step: Step) -> PerRow:
+        """ρ · ν(Â − c) plus the correction."""
+        ratio_less_log = ratio(policy, step) - policy.log_prob(step.action)
+        return self.control_surrogate(policy, step) + ratio_less_log * step.terms.weight
 
     def surrogate(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
-        sampled = policy.log_prob(step.action) * step.terms.weight
-        return sampled + step.terms.extras.surrogate(policy, step.action)
+        surrogate = self.control_surrogate(policy, step)
+        if self._base_overrides("surrogate"):
+            own = step._replace(terms=step.terms.extras.base)
+            replaced = policy.log_prob(step.action) * own.terms.weight
+            surrogate += self.base.surrogate(state.base, policy, own) - replaced
+        return surrogate
+
+    def gain(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
+        gain = self.control_gain(state.control, policy, step)
+        if self._base_overrides("surrogate") or self._base_overrides("gain"):
+            own = step._replace(terms=step.terms.extras.base)
+            replaced = ratio(policy, step) * own.terms.weight
+            gain += self.base.gain(state.base, policy, own) - replaced
+        return gain
 
     def refit(
         self, state: ControlState, rollout: Rollout, terms: Terms, actor: Actor, key: PRNGKeyArray
     ) -> ControlState:
-        assert terms.advantage is not None
-        keys, base_terms = split(key), Terms(terms.advantage, terms.value_target)
+        keys, base = split(key), terms.extras.base
         return ControlState(
-            self.base.refit(state.base, rollout, base_terms, actor, keys[0]),
-            self.refit_control(state.control, rollout, terms.advantage, actor, keys[1]),
+            self.base.refit(state.base, rollout, base, actor, keys[0]),
+            self.refit_control(state.control, rollout, base.weight, actor, keys[1]),
         )
+
+    def _base_overrides(self, method: str) -> bool:
+        """The default method has only the replaced term, and would add nothing but rounding."""
+        return getattr(getattr(self.base, method), "__func__", None) is not vars(Estimator)[method]
+
+
+def ratio(policy: Distribution, step: Step) -> PerRow:
+    """ρ: the action's probability under `policy` over that under the policy that chose it."""
+    return jnp.exp(policy.log_prob(step.action) - step.policy.log_prob(step.action))

@@ -4,16 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from steadygrad.estimators.base import PerRow, PerStep, Step
-from steadygrad.estimators.control import (
-    ControlState,
-    ControlVariate,
-    Correction,
-    psi_and_correction,
-)
+from steadygrad.estimators.control import ControlVariate, Correction, psi_and_correction, ratio
 from steadygrad.estimators.psi import Form, InState, LearnedPsi, Psi
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
@@ -37,17 +31,16 @@ class Stein(ControlVariate):
     ) -> tuple[PerStep, Correction]:
         return psi_and_correction(state, rollout, rollout.action.continuous, self.order)
 
-    def gain(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
+    def control_gain(self, state: LearnedPsi, policy: Distribution, step: Step) -> PerRow:
         """ρ (Â − ψ) + ψ(s, μ + σξ), with ξ fixed."""
-        ratio = jnp.exp(policy.log_prob(step.action) - step.policy.log_prob(step.action))
-        psi, correction = state.control(step.observation, step.policy), step.terms.extras
+        psi, correction = state(step.observation, step.policy), step.terms.extras.correction
         noise = step.policy.noise(step.action)
         if correction.curvature is None:
             moved = psi.continuous(policy.mean + policy.std * noise)
         else:  # σ must act as it does in the second-order gradient that chose the direction
             moved = psi.continuous(policy.mean + step.policy.std * noise)
             moved += (0.5 * correction.curvature * policy.std**2).sum(-1)
-        return ratio * step.terms.weight + moved + policy.expected(correction.table)
+        return ratio(policy, step) * step.terms.weight + moved + policy.expected(correction.table)
 
     def refit_control(
         self,

@@ -11,12 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.estimators.base import PerRow, PerStep, Step
-from steadygrad.estimators.control import (
-    ControlState,
-    ControlVariate,
-    Correction,
-    psi_and_correction,
-)
+from steadygrad.estimators.control import ControlVariate, Correction, psi_and_correction
 from steadygrad.estimators.psi import LearnedPsi, Psi
 from steadygrad.estimators.returns import discounted_sum
 from steadygrad.policies.agent import Actor
@@ -44,10 +39,11 @@ class Trajectory(ControlVariate):
         psi, correction = psi_and_correction(state, rollout, rollout.policy.mean, order=2)
         return discounted_sum(psi, rollout.gamma * self.lam, rollout.ended), correction
 
-    def surrogate(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
+    def control_surrogate(self, policy: Distribution, step: Step) -> PerRow:
         # ψ is quadratic, and stays centred on the old mean, so this term makes E_a ψ exact.
-        drift = 0.5 * step.terms.extras.curvature * (policy.mean - step.policy.mean) ** 2
-        return super().surrogate(state, policy, step) + drift.sum(-1)
+        curvature = step.terms.extras.correction.curvature
+        drift = 0.5 * curvature * (policy.mean - step.policy.mean) ** 2
+        return super().control_surrogate(policy, step) + drift.sum(-1)
 
     def refit_control(
         self,

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from steadygrad.estimators.base import Estimator, PerRow, Step, Terms
+from steadygrad.estimators.control import ControlExtras
 from steadygrad.estimators.returns import location_and_scale
 from steadygrad.policies.agent import Actor, Mask
 from steadygrad.policies.distributions import Distribution
@@ -37,6 +38,7 @@ class Row(NamedTuple):
             if normalize != "scale":
                 advantage -= centre
                 shift += location_and_scale(terms.weight, rollout.valid, axis)[0]
+                terms = _with_base_centred(terms, rollout, axis)
         if discounted:
             scale *= rollout.gamma**rollout.age
         step = Step(rollout.observation, rollout.action, rollout.policy, terms)
@@ -50,6 +52,15 @@ class Row(NamedTuple):
     def centred(self) -> Step:
         terms = self.step.terms
         return self.step._replace(terms=terms._replace(weight=terms.weight - self.shift))
+
+
+def _with_base_centred(terms: Terms, rollout: Rollout, axis: int | None) -> Terms:
+    """Centre the weight of the estimator under a control variate, as it is without one."""
+    if not isinstance(terms.extras, ControlExtras):
+        return terms
+    base = _with_base_centred(terms.extras.base, rollout, axis)
+    weight = base.weight - location_and_scale(base.weight, rollout.valid, axis)[0]
+    return terms._replace(extras=terms.extras._replace(base=base._replace(weight=weight)))
 
 
 @dataclass(frozen=True)
