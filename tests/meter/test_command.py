@@ -1,14 +1,17 @@
 import json
 import runpy
+import threading
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import pytest
 from gymnasium.spaces import Discrete
-from support import command_json
+from support import QUICK, command_json
 
 import steadygrad as sg
+from steadygrad.analysis.meter.lineup import Lineup
+from steadygrad.envs.environment import Environment
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "time_baseline.py"
 BANDIT, CHAIN = "steadygrad/Bandit-v0", "steadygrad/Chain-v0"
@@ -104,6 +107,53 @@ def test_the_example_trains_compares_and_is_measured_at_its_checkpoint():
     assert reading.scores[1].mse == reading.scores[2].mse
     with pytest.raises(sg.InputError, match="hidden=none"):
         sg.variance("run", "reinforce:hidden=8")
+
+
+def test_the_order_of_the_rows_plays_no_part():
+    recipes = "steady:psi_hidden=8", "reinforce"
+    options = {"batches": 16, "fit_steps": 200, "split": 0}
+    one, other = (
+        sg.variance("steadygrad/GaussianBandit-v0", *order, **options)
+        for order in (recipes, recipes[::-1])
+    )
+    for row, same in zip(one.rows, other.rows[::-1], strict=True):
+        assert row | {"cut": 0, "cut_ci": 0} == same | {"cut": 0, "cut_ci": 0}
+    assert [row.activation for row in other.lineup.rows] == ["tanh", "relu"]
+    assert one.to_json()["policy"] == other.to_json()["policy"]
+    assert one.to_json()["policy"]["recipe"] == "reinforce"
+    assert "a fresh one of reinforce (network=mlp, hidden=64," in " ".join(one.table().notes)
+
+
+def test_at_a_runs_policy_q_keeps_its_own_activation():
+    run = Path(sg.train("Pendulum-v1", QUICK, steps=32).dir)
+    environment = Environment.find("Pendulum-v1", None, "auto", 0)
+    lineup = Lineup.of(environment, [sg.Recipe("steady")], run, None)
+    assert (lineup.rows[0].activation, lineup.architecture.activation) == ("relu", "tanh")
+    assert lineup.policy_settings["hidden"] == (8,)
+
+
+def test_every_thread_asks_for_full_precision():
+    seen = set()
+
+    def record():
+        seen.add((threading.current_thread(), jax.config.jax_default_matmul_precision))
+
+    class Task(Lottery):
+        def step(self, state, action, key):
+            record()
+            return super().step(state, action, key)
+
+    class Estimator(sg.Estimator):
+        def weigh(self, state, rollout):
+            record()
+            return sg.Terms(rollout.reward)
+
+    recipe = sg.Recipe("reinforce", hidden="none", estimator=Estimator())
+    sg.variance(Task, recipe, batches=16, fit_steps=0, split=0)
+    # Before it measures, the main thread also traces for shapes alone.
+    main = threading.main_thread()
+    assert {precision for thread, precision in seen if thread is not main} == {"highest"}
+    assert (main, "highest") in seen and jax.config.jax_default_matmul_precision is None
 
 
 class Broken(sg.Estimator):

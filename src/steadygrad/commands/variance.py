@@ -35,7 +35,8 @@ def variance(
 
     Args:
         env: An environment, for a fresh policy, or a run's folder, for its policy.
-        recipes: One for each row. They must agree on the policy, gamma and discount_gradient.
+        recipes: One for each row. They must agree on gamma, discount_gradient and whatever any of
+            them says of the policy. Where their defaults differ, the smallest policy is frozen.
         batches: How many to measure. By default, about 1M steps' worth on a compiled task and
             200,000 on others.
         batch_episodes: Whole episodes in a batch. By default, what a recipe says, or else 16.

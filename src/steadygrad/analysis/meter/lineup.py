@@ -37,6 +37,7 @@ class Lineup:
     environment: Environment
     asked: list[Recipe]
     rows: list[Recipe]  # resolved, with each schedule at its start
+    run: Path | None
     stored: WarmStart | None
     value_rate: float
     psi_rates: list[float]
@@ -53,6 +54,7 @@ class Lineup:
         if run is not None:
             stored, *_ = [WarmStart.of(run, recipe, task) for recipe in recipes]
             defaults = stored.settings | {"gamma": find_run(run).settings["recipe"]["gamma"]}
+            del defaults["activation"]  # it is also that of a row's ψ or Q, which stays its own
         defaults |= {"shared_trunk": False}
 
         followed: dict[str, Any] = {}
@@ -72,10 +74,9 @@ class Lineup:
             rows.append(_at_start(resolve(whole, task, inherited=defaults | followed)))
 
         for key, shared in SAME.items():
-            if any(key in recipe.given for recipe in recipes):
+            set_by_run = stored is not None and key == "activation"
+            if not set_by_run and any(key in recipe.given for recipe in recipes):
                 _agreed(key, {str(row): getattr(row, key) for row in rows}, shared)
-        first = {key: getattr(rows[0], key) for key in SAME}
-        rows = [row.model_copy(update=first) for row in rows]
         for row in rows:
             machine.seeds_that_fit(Learner(row, task, environment.compiled, "steps"))
 
@@ -89,12 +90,37 @@ class Lineup:
             row.psi_lr if is_pathwise(row) else rates("psi_lr").get(str(row), PSI_RATE)
             for row in rows
         ]
-        return cls(environment, recipes, rows, stored, value_rate, psi_rates)
+        return cls(environment, recipes, rows, run, stored, value_rate, psi_rates)
+
+    @cached_property
+    def shared(self) -> Recipe:
+        """The row that sets the policy and V: the one with the fewest hidden units.
+
+        Ties go by the text of the settings, so that the order of the rows plays no part.
+        """
+
+        def rank(row: Recipe) -> tuple[int, list[str], str]:
+            settings = [as_text(getattr(row, key)) for key in (*SAME, *FOLLOWED)]
+            return sum(row.hidden or ()), settings, str(row)
+
+        row = min(self.rows, key=rank)
+        if self.stored:
+            return row.model_copy(update={"activation": self.stored.architecture.activation})
+        return row
 
     @property
-    def shared(self) -> Recipe:
-        """Any row will do for a setting that all have in common."""
-        return self.rows[0]
+    def policy_settings(self) -> dict[str, Any]:
+        """The settings that make up the frozen policy."""
+        if self.stored:
+            settings = {key: self.stored.settings[key] for key in ACTOR}
+        else:
+            settings = {key: getattr(self.shared, key) for key in ACTOR}
+            if self.environment.task.dimensions:
+                settings["init_std"] = self.shared.init_std
+        if callable(settings["network"]):
+            for key in ("hidden", "activation", "layer_norm"):
+                del settings[key]
+        return settings
 
     @cached_property
     def plan(self) -> Plan:

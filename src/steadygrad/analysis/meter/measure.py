@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -55,6 +56,23 @@ class Target(NamedTuple):
 
 
 def measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading:
+    return _in_full_precision(_measure, lineup, amounts, seed, title)
+
+
+def _in_full_precision(function: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Outcome:
+    """By default a GPU multiplies in TF32, whose rounding the test would report as bias."""
+    with jax.default_matmul_precision("highest"):
+        return function(*args, **kwargs)
+
+
+class _FullPrecisionPool(ThreadPoolExecutor):
+    """JAX's precision is set for one thread, so each task must ask for it again."""
+
+    def submit(self, fn: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
+        return super().submit(_in_full_precision, fn, *args, **kwargs)
+
+
+def _measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading:
     restorable = can_restore(lineup.environment)
     if amounts.split_states and not restorable:
         raise InputError(
@@ -70,7 +88,7 @@ def measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading:
     )
     steps = COMPILED_STEPS if lineup.environment.compiled else HOST_STEPS
     with Batches(lineup, frozen.policy, seed, 2 * steps) as batches:
-        pool = ThreadPoolExecutor(machine.cores())
+        pool = _FullPrecisionPool(machine.cores())
         batches.callback(pool.shutdown, wait=False, cancel_futures=True)
         meter = _Meter(lineup, frozen, batches, pool, restorable and amounts.split_states != 0)
 

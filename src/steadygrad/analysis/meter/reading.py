@@ -11,6 +11,7 @@ from steadygrad.analysis.meter.tally import LEVEL, Estimate, Score
 from steadygrad.analysis.plots import png_bytes
 from steadygrad.analysis.tables import Cell, Result, Table, format_cell
 from steadygrad.runs.files import write_atomically, write_json, writing
+from steadygrad.training.values import as_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,6 +63,7 @@ class Reading(Result):
         shared = self.lineup.shared
         return {
             "rows": self.rows,
+            "policy": self._policy(),
             "target": {"exact": self.obstacle is None, **_fields({"norm": self.target_size})},
             **{
                 key: getattr(shared, key)
@@ -104,6 +106,15 @@ class Reading(Result):
         write_atomically(folder / "error.png", image)
         write_json(folder / "variance.json", self.to_json())
 
+    def _policy(self) -> dict[str, Any]:
+        """The run or the recipe that the frozen policy comes from, and its settings."""
+        run, settings = self.lineup.run, self.lineup.policy_settings
+        return {
+            "run": str(run) if run else None,
+            "recipe": None if run else str(self.lineup.shared),
+            "settings": ",".join(f"{key}={as_text(value)}" for key, value in settings.items()),
+        }
+
     def _notes(self) -> list[str]:
         spent, lineup = self.spent, self.lineup
         target = "exact" if self.obstacle is None else "an unbiased reference on the same batches"
@@ -113,6 +124,9 @@ class Reading(Result):
             f"this row's. The target has length {_text(self.target_size)} and is {target}"
             f"{f', since {self.obstacle}' if self.obstacle else ''}."
         ]
+        policy = self._policy()
+        source = f"that of {lineup.run}" if lineup.run else f"a fresh one of {policy['recipe']}"
+        notes.append(f"The frozen policy is {source} ({policy['settings'].replace(',', ', ')}).")
         fitted = {
             "The shared V": spent.value_steps,
             "Each row's own ψ, Q or baseline": spent.psi_steps,
