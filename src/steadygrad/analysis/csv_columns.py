@@ -6,11 +6,19 @@ import re
 import unicodedata
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from steadygrad.analysis.log_formats import (
+    TEXT_ROLES,
+    Chosen,
+    Layout,
+    SeveralCandidates,
+    layouts,
+    return_tag,
+)
 from steadygrad.errors import InputError
 
 MAX_BYTES = 100_000_000
@@ -19,23 +27,11 @@ MAX_LINES_ABOVE_HEADER = 100
 MAX_HEADER_CHARACTERS = 100_000
 # The space comes last, because it would also split a title such as "Episode return".
 SEPARATORS = ",;\t| "
-
-# The names of each column, in lower case without punctuation. The first that a file has wins.
-NAMES = {
-    "return": "return returns episodereturn episodicreturn epreturn totalreturn episodereward "
-    "episoderewards epreward totalreward r reward rewards score chartsepisodicreturn meanreturn "
-    "avgreturn averagereturn meanreward avgreward averagereward eprewmean rollouteprewmean value",
-    "step": "globalstep totalsteps totaltimesteps timetotaltimesteps envsteps envstep step "
-    "timestep timesteps steps frames frame",
-    "episode": "episode episodes ep episodenumber episodenum episodeindex",
-    "length": "length episodelength eplength eplen l",
-    "seed": "seed randomseed run runid trial",
-    "variant": "variant label recipe arm algorithm algo method agent experiment condition name",
-    "env": "env envid environment task",
-    "time": "t",
-}
-TEXT_ROLES = ("seed", "variant", "env")
 TOTALS = {"total", "totals", "subtotal", "grand total"}
+
+
+class NoReturns(InputError):
+    """The file is in order, and holds no returns. Among other logs it can be left out."""
 
 
 @dataclass(frozen=True)
@@ -45,27 +41,30 @@ class Columns:
     path: Path
     separator: str
     preamble: list[str]  # the lines above the header
-    cells: dict[str, list[str]]
-    lines: "array[int]"
+    layout: Layout
+    cells: dict[str, list[str]] = field(default_factory=dict)
+    lines: "array[int]" = field(default_factory=lambda: array("q"))
+    repeated_headers: list[int] = field(default_factory=list)  # the rows that follow one
 
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {self.lines[row]}: {cause}")
 
 
-def read_columns(path: Path) -> Columns:
+def read_columns(path: Path, chosen: Chosen) -> list[Columns]:
+    """The file's log or, if it has a column for each run, each run's. Some may have no rows."""
     text = io.TextIOWrapper(io.BytesIO(_read_bytes(path)), encoding="utf-8-sig", newline="")
     try:
         top = list(islice(text, MAX_LINES_ABOVE_HEADER + 1))
-        above, separator, header = _find_header(path, top)
+        lines, separator, header, found = _find_header(path, top, chosen)
         text.seek(0)
-        rows = _rows(path, islice(text, above + 1, None), separator, first_line=above + 2)
-        columns = Columns(path, separator, top[:above], {}, array("q"))
-        _fill(columns, header, rows)
+        rows = _rows(path, islice(text, lines, None), separator, first_line=lines + 1)
+        logs = [Columns(path, separator, top[: max(lines - 1, 0)], layout) for layout in found]
+        _fill(logs, header, rows)
     except UnicodeDecodeError as error:
         raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    if not columns.lines:
-        raise InputError(f"{path} has no returns below its header on line {above + 1}.")
-    return columns
+    if not any(log.lines for log in logs):
+        raise NoReturns(f"{path} has no returns below its header on line {lines}.")
+    return [_with_return_tag(log, chosen) if "tag" in log.cells else log for log in logs]
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -100,67 +99,97 @@ def _rows(
         raise InputError(f"{path}, line {line}: {error}. Is a quote left open?") from error
 
 
-def _find_header(path: Path, top: list[str]) -> tuple[int, str, list[str]]:
-    """How many lines lie above the header, its separator and its cells."""
+def _find_header(
+    path: Path, top: list[str], chosen: Chosen
+) -> tuple[int, str, list[str], list[Layout]]:
+    """The header's line, its separator, its cells, and the logs that it describes."""
+    written = [line.strip() for line in top if line.strip()]
+    is_monitor = path.name.lower().endswith("monitor.csv") or '"t_start"' in "".join(top)
+    if is_monitor and written and re.match(r"[-+.\de]+,\d+,[.\de-]+(,|$)", written[0]):
+        # With override_existing=False, a monitor writes no header even to a new file.
+        header = ["r", "l", "t"] + [""] * written[0].count(",")
+        return 0, ",", header, layouts(header, chosen, is_monitor)
     for separator in SEPARATORS:
-        for above, line in enumerate(top):
+        for number, line in enumerate(top, start=1):
             # NumPy's savetxt writes its header as a comment.
             line = line.removeprefix("#")[:MAX_HEADER_CHARACTERS]
-            for _, header in _rows(path, [line], separator, above + 1, strict=False):
-                roles = _roles(header)
-                if "return" in roles and roles.keys() & {"step", "episode", "length"}:
-                    if repeated := [header[at[0]] for at in roles.values() if len(at) > 1]:
-                        raise InputError(
-                            f"{path}, line {above + 1}: more than one column is called "
-                            f"{repeated[0]!r}. Rename all but one."
-                        )
-                    return above, separator, header
-    first = next((line.strip() for line in top if line.strip()), None)
+            for _, header in _rows(path, [line], separator, number, strict=False):
+                try:
+                    if found := layouts(header, chosen, is_monitor):
+                        return number, separator, header, found
+                except SeveralCandidates as error:
+                    raise InputError(f"{path}, line {number}: {error}") from error
+    if all(line.startswith("#{") for line in written):
+        raise NoReturns(f"{path} is empty.")
+    asked = ", ".join(f"{role}={name}" for role, name in chosen.items())
+    advice = f"Check --column {asked}" if chosen else "Name yours with --column return=NAME"
     raise InputError(
         f"{path} has no header with a return column and a step or episode column, such as "
-        "'variant,seed,step,return'. " + (f"It begins {first[:80]!r}." if first else "It is empty.")
+        f"'variant,seed,step,return'. It begins {written[0][:200]!r}. {advice}, and "
+        "step=NAME or episode=NAME if need be."
     )
 
 
-def _roles(header: list[str]) -> dict[str, list[int]]:
-    """Where each recognised column is. A unit in brackets is no part of a name."""
-    names = [re.sub(r"[(\[][^(\[]*$|[\W_]", "", cell.lower()) for cell in header]
-    best = {
-        role: next((name for name in known.split() if name in names), None)
-        for role, known in NAMES.items()
-    }
-    return {
-        role: [index for index, name in enumerate(names) if name == wanted]
-        for role, wanted in best.items()
-        if wanted
-    }
-
-
-def _fill(columns: Columns, header: list[str], rows: Iterable[tuple[int, list[str]]]) -> None:
-    places = {role: at[0] for role, at in _roles(header).items()}
-    columns.cells.update({role: [] for role in places})
-    targets = [
-        (columns.cells[role].append, at, _first_spelling() if role in TEXT_ROLES else str.strip)
-        for role, at in places.items()
-    ]
-    width, needed, returns = len(header), max(places.values()) + 1, places["return"]
-    # A row with no return can be passed over, unless the rows themselves count the episodes.
-    may_be_sparse = "step" in places or "episode" in places
+def _fill(logs: list[Columns], header: list[str], rows: Iterable[tuple[int, list[str]]]) -> None:
+    appenders = [_row_appender(log, header) for log in logs]
+    width, needed = len(header), max(max(log.layout.places.values()) for log in logs) + 1
     for line, row in rows:
-        is_comment = row[0].startswith("# ") or (row[0].startswith("#") and len(row) != width)
+        is_comment = row[0].startswith(("# ", "#{")) or (row[0][:1] == "#" and len(row) != width)
         if is_comment or row[0].lower() in TOTALS:
             continue
         if len(row) < needed or (len(row) > width and "".join(row[width:]).strip()):
             raise InputError(
-                f"{columns.path}, line {line}: the header has {width} cells and this line has "
+                f"{logs[0].path}, line {line}: the header has {width} cells and this line has "
                 f"{len(row)}. Is it cut off, or a note, or does an unquoted value hold a separator?"
             )
-        # Logs that were joined, or appended to, repeat their header.
-        if row[returns] == header[returns] or (may_be_sparse and not row[returns].strip()):
-            continue
-        columns.lines.append(line)
-        for append, at, tidy in targets:
-            append(tidy(row[at]))
+        for append in appenders:
+            append(line, row)
+
+
+def _row_appender(log: Columns, header: list[str]) -> Callable[[int, list[str]], None]:
+    places, returns = log.layout.places, log.layout.places["return"]
+    log.cells.update({role: [] for role in places})
+    targets = [
+        (log.cells[role].append, at, _first_spelling() if role in TEXT_ROLES else str.strip)
+        for role, at in places.items()
+    ]
+    # A row with no return can be passed over, unless the rows themselves count the episodes.
+    may_be_sparse = bool(places.keys() & {"step", "episode", "log_step"})
+
+    def append_row(line: int, row: list[str]) -> None:
+        if row[returns] == header[returns]:  # logs that were joined repeat their header
+            log.repeated_headers.append(len(log.lines))
+        elif row[returns].strip() or not may_be_sparse:
+            log.lines.append(line)
+            for append, at, tidy in targets:
+                append(tidy(row[at]))
+
+    return append_row
+
+
+def _with_return_tag(log: Columns, chosen: Chosen) -> Columns:
+    """Of a table with a row for each tag and step, the rows of the return."""
+    try:
+        tag = return_tag(log.cells["tag"], chosen)
+    except SeveralCandidates as error:
+        raise InputError(f"In {log.path}, {error}") from error
+    if tag is None:
+        raise no_return_tag(log.path, log.cells["tag"])
+    rows = [row for row, own in enumerate(log.cells["tag"]) if own == tag]
+    return replace(
+        log,
+        layout=log.layout._replace(names=log.layout.names | {"tag": tag}),
+        cells={role: [cells[row] for row in rows] for role, cells in log.cells.items()},
+        lines=array("q", (log.lines[row] for row in rows)),
+    )
+
+
+def no_return_tag(path: Path, tags: Iterable[str]) -> NoReturns:
+    listed = ", ".join(map(repr, islice(dict.fromkeys(tags), 20)))
+    return NoReturns(
+        f"{path} holds TensorBoard's {listed}, and not the return. To read a tag as the return, "
+        "use --column return=TAG."
+    )
 
 
 def _first_spelling() -> Callable[[str], str]:

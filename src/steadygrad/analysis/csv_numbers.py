@@ -44,7 +44,11 @@ def read_counts(columns: Columns, role: str) -> Int[np.ndarray, " rows"] | None:
         if is_count.all():
             return values.astype(np.int64)
     row = int(np.argmin(valid[0]))
-    raise columns.error(row, f"the {role} {columns.cells[role][row]!r} is not a count.")
+    raise columns.error(row, f"{_cell(columns, role, row)} is not a count.")
+
+
+def _cell(columns: Columns, role: str, row: int) -> str:
+    return f"the {role.replace('_', ' ')} {columns.cells[role][row]!r}"
 
 
 def _readings(columns: Columns, role: str) -> list[Float[np.ndarray, " rows"]]:
@@ -64,7 +68,7 @@ def _readings(columns: Columns, role: str) -> list[Float[np.ndarray, " rows"]]:
             readings.append(np.array(values))
     if not readings:
         raise columns.error(
-            reached, f"the {role} {cells[reached]!r} is not a number written like those above it."
+            reached, f"{_cell(columns, role, reached)} is not a number written like those above it."
         )
     return readings
 

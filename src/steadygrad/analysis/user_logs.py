@@ -1,21 +1,26 @@
-"""Histories from a user's own CSV logs, Stable-Baselines3 monitors and TensorBoard downloads."""
+"""Histories from a user's own CSV logs, and from those that other libraries write."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from steadygrad.analysis.csv_columns import TEXT_ROLES, Columns, read_columns
+from steadygrad.analysis import monitors
+from steadygrad.analysis.csv_columns import Columns, NoReturns
 from steadygrad.analysis.csv_numbers import read_counts, read_returns
-from steadygrad.analysis.log_names import name_files
-from steadygrad.runs.history import Budget, History, Unit
+from steadygrad.analysis.log_files import read_files
+from steadygrad.analysis.log_formats import TEXT_ROLES, Chosen
+from steadygrad.analysis.log_names import name_files, name_runs
+from steadygrad.runs.history import Budget, History, Status, Unit
 
 MAX_RUNS_IN_A_FILE = 2000
+
+Counts = dict[Unit, Int[np.ndarray, " rows"]]
 
 
 @dataclass(frozen=True)
@@ -26,45 +31,69 @@ class _Run:
     seed: int | str
     env: str | None
     returns: Float[np.ndarray, " rows"]
-    counts: dict[Unit, Int[np.ndarray, " rows"]]
+    counts: Counts
+
+    @property
+    def diverged(self) -> bool:
+        return not np.isfinite(self.returns[-1])
 
 
 def read_logs(
-    paths: Sequence[Path], budgets: Iterable[Budget] = ()
+    paths: Sequence[Path], budgets: Iterable[Budget] = (), chosen: Chosen | None = None
 ) -> tuple[list[History], list[str]]:
     """The histories in several files, and notes on how they were read.
 
     Logs that end within a tenth of one of `budgets`, or of each other, share that budget.
     """
-    if not paths:
-        return [], []
-    sources = defaultdict(list)
-    for path in paths:
-        # Stable-Baselines3 writes 0.monitor.csv, 1.monitor.csv... for the copies in one run.
-        is_copy = re.fullmatch(r"\d+\.monitor\.csv", path.name)
-        sources[path.with_name("monitor.csv") if is_copy else path, bool(is_copy)].append(path)
+    files, notes = read_files(paths, chosen or {})
+    if not files:
+        return [], notes
+    sources: dict[tuple[Path, bool], list[Columns]] = defaultdict(list)
+    for path, logs in files.items():
+        whole_run = monitors.run_path(path) if logs[0].layout.format == "monitor" else None
+        sources[whole_run or path, whole_run is not None] += logs
 
-    runs, notes = [], []
+    runs: list[_Run] = []
     names = name_files([path for path, _ in sources])
-    for files, (label, seed) in zip(sources.values(), names, strict=True):
-        if len(files) > 1:
-            runs.append(_merge_monitors(files, label, seed or 0))
+    for (path, parallel), logs, (label, seed) in zip(sources, sources.values(), names, strict=True):
+        if parallel and len(logs) > 1:
+            runs.append(_merge_monitors(logs, label, seed or 0))
             notes.append(
-                f"The {len(files)} numbered monitor files in {files[0].parent} are read as one "
+                f"The {len(logs)} numbered monitor files in {path.parent} are read as one "
                 "run's parallel environments. If they are seeds, name them seed0.monitor.csv and "
                 "so on."
             )
-            continue
-        columns = read_columns(files[0])
-        # Files that name their variant but not their seed are told apart by their own names.
-        by_name = "variant" in columns.cells and len(sources) > 1
-        runs += _split_runs(columns, label, (label if by_name else 0) if seed is None else seed)
+        elif logs[0].layout.run is not None:
+            runs += _runs_in_columns(logs, label)
+        else:
+            # Files that name their variant but not their seed are told apart by their own names.
+            by_name = "variant" in logs[0].cells and len(sources) > 1
+            runs += _split_runs(logs[0], label, (label if by_name else 0) if seed is None else seed)
+    if not runs:
+        raise NoReturns(f"No episode ended in {', '.join(map(str, files))}.")
     return _with_budgets(runs, list(budgets)), notes
+
+
+def _runs_in_columns(logs: Sequence[Columns], file_label: str) -> Iterator[_Run]:
+    """The runs of a file that has a column for each."""
+    titles = [log.layout.run or "" for log in logs]
+    if logs[0].layout.format == "Tianshou":  # the seeds of one variant, each named by its file
+        seeds = [seed for _, seed in name_runs([t.rpartition("/")[0] for t in titles], "")]
+        if None in seeds or len(set(seeds)) < len(seeds):
+            seeds = list(range(len(logs)))
+        names = [(file_label, seed) for seed in seeds]
+    else:
+        names = name_runs(titles, file_label)
+    for log, (label, seed) in zip(logs, names, strict=True):
+        yield from _split_runs(log, label, seed or 0)
 
 
 def _split_runs(columns: Columns, label: str, seed: int | str) -> Iterator[_Run]:
     returns = read_returns(columns)
-    counts = {role: read_counts(columns, role) for role in ("step", "episode", "length")}
+    roles = ["step", "episode", "length", "log_step"]
+    if all(columns.cells.get("episode_count", [""])):  # rows of evaluations may leave it empty
+        roles.append("episode_count")
+    counts = {role: found for role in roles if (found := read_counts(columns, role)) is not None}
     groups: dict[tuple[str | None, ...], list[int]] = defaultdict(list)
     names = [columns.cells.get(role) or repeat(None, len(returns)) for role in TEXT_ROLES]
     for row, key in enumerate(zip(*names, strict=True)):
@@ -76,30 +105,43 @@ def _split_runs(columns: Columns, label: str, seed: int | str) -> Iterator[_Run]
         if "" in key:
             raise columns.error(rows[0], f"the {TEXT_ROLES[key.index('')]} is empty.")
         own_seed, variant, env = key
-        order, ordered_counts = _in_order(columns, np.array(rows), **counts)
-        yield _Run(
-            variant or label,
-            seed if own_seed is None else _seed(own_seed),
-            env or _monitor_field(columns, "env_id"),
-            returns[order],
-            ordered_counts,
-        )
+        order, ordered_counts = _in_order(columns, np.array(rows), counts)
+        keep = np.ones(len(order), bool)
+        if "episode_count" in counts:
+            # The mean return of no episodes is written as NaN, and is no sign of divergence.
+            ended = np.diff(counts["episode_count"][order], prepend=0) != 0
+            keep = ended | ~np.isnan(returns[order])
+        if keep.any():
+            yield _Run(
+                variant or label,
+                seed if own_seed is None else _seed(own_seed),
+                env or monitors.header_field(columns, "env_id"),
+                returns[order][keep],
+                {unit: count[keep] for unit, count in ordered_counts.items()},
+            )
 
 
 def _in_order(
     columns: Columns,
     rows: Int[np.ndarray, " rows"],
-    step: Int[np.ndarray, " all_rows"] | None,
-    episode: Int[np.ndarray, " all_rows"] | None,
-    length: Int[np.ndarray, " all_rows"] | None,
-) -> tuple[Int[np.ndarray, " rows"], dict[Unit, Int[np.ndarray, " rows"]]]:
+    counts: dict[str, Int[np.ndarray, " all_rows"]],
+) -> tuple[Int[np.ndarray, " rows"], Counts]:
     """One seed's rows, earliest first, and the running counts at each."""
-    if episode is not None:
-        rows = _sorted_by(columns, rows, "episode", episode)
-        episodes = episode[rows] + (episode[rows[0]] == 0)
+    step, length = counts.get("step"), counts.get("length")
+    if "episode" in counts:
+        rows = _sorted_by(columns, rows, "episode", counts["episode"])
+        episodes = counts["episode"][rows] + (counts["episode"][rows[0]] == 0)
     elif step is not None:
         rows = _sorted_by(columns, rows, "step", step)
-        return rows, {"steps": step[rows]}
+        if "episode_count" in counts:
+            return rows, {"steps": step[rows], "episodes": counts["episode_count"][rows]}
+        # A row may be a mean, or a sample. It is an episode if the lengths add up to the steps.
+        if length is None or (length[rows].cumsum() != step[rows]).any():
+            return rows, {"steps": step[rows]}
+        episodes = np.arange(1, len(rows) + 1)
+    elif "log_step" in counts:
+        rows = _sorted_by(columns, rows, "step", counts["log_step"])
+        return rows, {"logged steps": counts["log_step"][rows]}
     else:
         episodes = np.arange(1, len(rows) + 1)
 
@@ -137,48 +179,47 @@ def _seed(text: str) -> int | str:
     return int(whole[1]) if whole else text
 
 
-def _monitor_field(columns: Columns, name: str) -> str | None:
-    """From the line of JSON above a monitor's header, even after a spreadsheet has quoted it."""
-    found = re.search(rf'"{name}"+: *"*([^",;}}]+)', "".join(columns.preamble))
-    return found[1] if found and found[1] not in ("None", "null") else None
-
-
-def _merge_monitors(files: Sequence[Path], label: str, seed: int) -> _Run:
-    """The episodes of parallel environments, in the order of the clock."""
-    returns, lengths, times = [], [], []
-    for file in files:
-        columns = read_columns(file)
-        length = read_counts(columns, "length")
-        try:
-            seconds = [float(cell.replace(",", ".")) for cell in columns.cells["time"]]
-            times.append(np.add(seconds, float(_monitor_field(columns, "t_start") or 0)))
-            lengths.append(np.asarray(length, dtype=np.int64))
-        except (KeyError, TypeError, ValueError) as error:
-            raise columns.error(0, "a monitor file needs numbers under r, l and t.") from error
-        returns.append(read_returns(columns))
-    order = np.argsort(np.concatenate(times), kind="stable")
-    steps, episodes = np.concatenate(lengths)[order].cumsum(), np.arange(1, len(order) + 1)
-    env = _monitor_field(columns, "env_id")
-    return _Run(
-        label, seed, env, np.concatenate(returns)[order], {"steps": steps, "episodes": episodes}
-    )
+def _merge_monitors(files: Sequence[Columns], label: str, seed: int) -> _Run:
+    """One run from the episodes of its parallel environments."""
+    order = monitors.episode_order(files)
+    returns = np.concatenate([read_returns(columns) for columns in files])
+    lengths = [found for columns in files if (found := read_counts(columns, "length")) is not None]
+    counts: Counts = {"episodes": np.arange(1, len(order) + 1)}
+    if len(lengths) == len(files):
+        counts["steps"] = np.concatenate(lengths)[order].cumsum()
+    envs = sorted({monitors.header_field(columns, "env_id") or "" for columns in files} - {""})
+    return _Run(label, seed, " + ".join(envs) or None, returns[order], counts)
 
 
 def _with_budgets(runs: Sequence[_Run], known: list[Budget]) -> list[History]:
-    """Give each variant the budget of its longest seed, or a known one close to that."""
-    unit = _budget_unit(runs, known)
-    ends = []
-    for run in runs:
-        own = unit if unit in run.counts else next(iter(run.counts))
-        ends.append(((run.label, run.env, own), max(1, int(run.counts[own][-1]))))
+    """Give each variant the budget of its longest seed, or a known one close to that.
+
+    A log that diverged says only that its budget was no smaller. So a variant whose longest seeds
+    all diverged takes the smallest budget of the others that holds it.
+    """
+    unit = _budget_unit([run for run in runs if not run.diverged] or runs, known)
+    keys = [(r.label, r.env, unit if unit in r.counts else next(iter(r.counts))) for r in runs]
+    ends: dict[tuple[str, str | None, Unit], int] = defaultdict(lambda: 1)
+    for run, key in zip(runs, keys, strict=True):
+        ends[key] = max(ends[key], int(run.counts[key[2]][-1]))
+    completed = {
+        key
+        for run, key in zip(runs, keys, strict=True)
+        if not run.diverged and _reaches(run, Budget(ends[key], key[2]))
+    }
 
     budgets: dict[tuple[str, str | None, Unit], Budget] = {}
-    for arm, end in sorted(ends, key=lambda pair: -pair[1]):
-        if arm not in budgets:
-            near = (b for b in known if b.unit == arm[2] and abs(b.amount - end) * 10 < b.amount)
-            budgets[arm] = next(near, Budget(end, arm[2]))
-            known.append(budgets[arm])
-    return [_history(run, budgets[arm]) for run, (arm, _) in zip(runs, ends, strict=True)]
+    for key in sorted(ends, key=lambda key: (key not in completed, -ends[key])):
+        end, (_, env, own_unit) = ends[key], key
+        fitting = [b for b in known if b.unit == own_unit and end * 10 < b.amount * 11]
+        if key in completed:
+            fitting = [b for b in fitting if end * 10 > b.amount * 9]
+        else:
+            same_env = {budget for other, budget in budgets.items() if other[1] == env}
+            fitting.sort(key=lambda b: (b not in same_env, b.amount < end, b.amount))
+        budgets[key] = fitting[0] if fitting else Budget(end, own_unit)
+        known.append(budgets[key])
+    return [_history(run, budgets[key]) for run, key in zip(runs, keys, strict=True)]
 
 
 def _budget_unit(runs: Sequence[_Run], known: Sequence[Budget]) -> Unit:
@@ -195,17 +236,22 @@ def _budget_unit(runs: Sequence[_Run], known: Sequence[Budget]) -> Unit:
     return "episodes" if agree_on_episodes else "steps"
 
 
+def _reaches(run: _Run, budget: Budget) -> bool:
+    """Whether the log goes on into the last tenth of the budget."""
+    return bool(run.counts[budget.unit][-1] * 10 > budget.amount * 9)
+
+
 def _history(run: _Run, budget: Budget) -> History:
     steps = run.counts.get("steps")
-    history = History(
+    status: Status = "finished" if _reaches(run, budget) else "unfinished"
+    return History(
         label=run.label,
         seed=run.seed,
         returns=run.returns,
-        steps=steps,
-        episodes=run.counts.get("episodes", np.arange(1, len(run.returns) + 1)),
+        steps=run.counts.get("logged steps", steps),
+        episodes=run.counts.get("episodes"),
         budget=budget,
         steps_used=None if steps is None else int(steps[-1]),
+        status="diverged" if run.diverged else status,
         env=run.env,
     )
-    stopped_early = run.counts[budget.unit][-1] * 10 <= budget.amount * 9
-    return replace(history, status="unfinished") if stopped_early else history

@@ -17,7 +17,7 @@ PLACEHOLDERS = {
     **dict.fromkeys(("steps", "episodes", "max_steps", "seeds", "workers", "log_every"), "N"),
     **{"seed": "S", "out": "PATH", "init": "RUN", "config": "FILE.toml", "env": "ENV"},
     **{"network": "FILE.py:NAME", "ray": "ADDRESS"},
-    **dict.fromkeys(("trials", "fresh_seeds", "parallel"), "N"),
+    **dict.fromkeys(("trials", "fresh_seeds", "parallel", "eval_episodes"), "N"),
     **dict.fromkeys(("checkpoint_every", "step_timeout", "seconds"), "SECONDS"),
 }
 
@@ -27,6 +27,13 @@ ENV_ARGS = Parameter(
     negative=(),
     help="An argument for the environment: a Python literal, or else text. Repeat it for more.",
 )
+COLUMNS = Parameter(
+    metavar="ROLE=NAME",
+    name="--column",
+    negative=(),
+    help="Which column is the return, step, episode, length, seed, variant or env. An empty NAME "
+    "means none. Repeat it for more.",
+)
 SEARCH = Parameter(metavar="KEY=RANGE", negative=())
 JSON = Parameter(negative=(), show_default=False, help="Print one JSON object and nothing else.")
 
@@ -35,6 +42,8 @@ def for_command_line(function: Callable[..., Any]) -> Callable[..., Any]:
     def command(*args: Any, **kwargs: Any) -> Any:
         if "env_args" in kwargs:
             kwargs["env_args"] = read_env_args(kwargs["env_args"])
+        if "columns" in kwargs:
+            kwargs["columns"] = _read_pairs(kwargs["columns"], "--column", "ROLE=NAME")
         return function(*args, **kwargs)
 
     python = inspect.signature(function).parameters
@@ -49,14 +58,21 @@ def for_command_line(function: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def read_env_args(items: list[str]) -> dict[str, Any]:
-    args = {}
+def _read_pairs(items: list[str], option: str, form: str) -> dict[str, str]:
+    pairs = {}
     for item in items:
         key, equals, text = (piece.strip() for piece in item.partition("="))
         if not equals or not key:
-            raise InputError(f"--env-arg takes KEY=VALUE, not {item!r}.")
-        if key in args:
-            raise InputError(f"--env-arg sets {key} twice.")
+            raise InputError(f"{option} takes {form}, not {item!r}.")
+        if key in pairs:
+            raise InputError(f"{option} sets {key} twice.")
+        pairs[key] = text
+    return pairs
+
+
+def read_env_args(items: list[str]) -> dict[str, Any]:
+    args = {}
+    for key, text in _read_pairs(items, "--env-arg", "KEY=VALUE").items():
         # As text, "false" would count as true.
         literal = text.title() if text.lower() in ("true", "false", "none") else text
         try:
@@ -69,6 +85,8 @@ def read_env_args(items: list[str]) -> dict[str, Any]:
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
     if parameter.name == "env_args":
         return parameter.replace(annotation=Annotated[list[str] | None, ENV_ARGS])
+    if parameter.name == "columns":
+        return parameter.replace(annotation=Annotated[list[str] | None, COLUMNS])
     if parameter.name == "search":
         return parameter.replace(annotation=Annotated[list[str] | None, SEARCH])
     if parameter.name in TEXT:

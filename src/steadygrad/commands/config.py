@@ -17,6 +17,8 @@ Arguments = dict[str, Any]
 
 LARGEST_CONFIG = 2**20
 BUDGET = {"steps", "episodes"}
+# Mappings, by the name of the option that gives one entry.
+MAPPINGS = {"env_arg": "env_args", "column": "columns"}
 
 
 class Config(NamedTuple):
@@ -40,6 +42,10 @@ def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters
 
     @functools.wraps(command)
     def configured(*args: Any, **kwargs: Any) -> Any:
+        if "column" in kwargs and "columns" in signature.parameters:
+            if "columns" in kwargs:
+                raise InputError("Give column or columns, not both.")
+            kwargs["columns"] = kwargs.pop("column")
         listed = {name: (kwargs.pop(name),) for name in variadic if name in kwargs}
         named = signature.bind_partial(*args, **kwargs).arguments | listed
         given: Arguments = {name: value for name, value in named.items() if value is not None}
@@ -94,13 +100,14 @@ def config_text(arguments: Arguments, recipe: "Recipe") -> str:
 
 
 def _merged(layers: tuple[Arguments, ...], one_budget: bool) -> Arguments:
-    """Later layers win. A budget replaces one in the other unit, and env_args add up."""
+    """Later layers win. A budget replaces one in the other unit, and mappings add up."""
     merged: Arguments = {}
     for layer in layers:
         if one_budget and layer.keys() & BUDGET:
             merged = {name: merged[name] for name in merged.keys() - BUDGET}
-        if "env_args" in layer and "env_args" in merged:
-            layer = layer | {"env_args": merged["env_args"] | dict(layer["env_args"])}
+        for name in MAPPINGS.values():
+            if name in merged and isinstance(layer.get(name), Mapping):
+                layer = layer | {name: merged[name] | dict(layer[name])}
         merged |= layer
     return merged
 
@@ -144,7 +151,7 @@ def _arguments(path: Path, table: Arguments, known: Mapping[str, inspect.Paramet
     arguments = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_")
-        name = "env_args" if name == "env_arg" else name
+        name = MAPPINGS.get(name, name)
         if name not in known:
             hint = did_you_mean(name, known) or " A recipe's settings go under [recipe]."
             raise InputError(f"{path} has an unknown key, {key}.{hint}")
@@ -161,8 +168,8 @@ def _checked(path: Path, parameter: inspect.Parameter, value: Any) -> Any:
         return tuple(value) if isinstance(value, list) else (value,)
     if isinstance(parameter.default, bool) and not isinstance(value, bool):
         raise InputError(f"In {path}, {name} must be true or false, without quotes.")
-    if name == "env_args" and not isinstance(value, dict):
-        raise InputError(f"In {path}, env_args must be a table: [env_args], then key = value.")
+    if name in MAPPINGS.values() and not isinstance(value, dict):
+        raise InputError(f"In {path}, {name} must be a table: [{name}], then key = value.")
     if name == "each" and not (
         isinstance(value, dict) and all(isinstance(own, dict) for own in value.values())
     ):

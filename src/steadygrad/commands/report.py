@@ -1,6 +1,6 @@
 """`steadygrad report`: compare runs that already exist."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,23 +14,31 @@ if TYPE_CHECKING:
 
 @configurable
 def report(
-    *paths: str | Path, out: str | Path | None = None, config: str | Path | None = None
+    *paths: str | Path,
+    columns: Mapping[str, str] | None = None,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
 ) -> "Comparison":
     """Make the table, curves and verdict from run folders or your own CSV logs.
 
     Args:
         paths: Run folders, CSV files, or folders that hold either at any depth. A CSV file needs
             a return column and a step or episode column, and may have seed and variant columns.
-            Stable-Baselines3 monitor files and TensorBoard downloads are read as they are.
+            The logs of Stable-Baselines3, RLlib, Spinning Up and Tianshou, and downloads from
+            TensorBoard and Weights & Biases, are read as they are.
+        columns: The name of the column for a role: return, step, episode, length, seed, variant
+            or env. An empty name means that no column has the role. It may be spelt `column`.
         out: The folder for table.md, table.csv, curves.png and report.html. By default, a new
             one under ./runs.
         config: A TOML file with any of these arguments. Those given here win.
     """
     from steadygrad.analysis.comparison import FILE_NAMES, Comparison
+    from steadygrad.analysis.log_formats import chosen_columns
     from steadygrad.analysis.user_logs import read_logs
     from steadygrad.runs.destination import claim_destination
     from steadygrad.runs.folder import find_runs
 
+    chosen = chosen_columns({} if columns is None else columns)
     histories = []
     logs: dict[Path, Path] = {}  # by real path, so that no file is read twice
     for path in _each_once(paths):
@@ -44,7 +52,8 @@ def report(
         if folder and (folder / name).resolve() in logs:
             raise InputError(f"The report would overwrite {folder / name}. Choose another --out.")
 
-    logged, notes = read_logs(list(logs.values()), [history.budget for history in histories])
+    budgets = [history.budget for history in histories]
+    logged, notes = read_logs(list(logs.values()), budgets, chosen)
     comparison = Comparison.of(histories + logged, notes)
     comparison.save(folder or claim_destination("report"))
     return comparison
@@ -65,7 +74,7 @@ def _find_logs(path: Path) -> list[Path]:
         return [path]
     logs = [
         file
-        for file in sorted(path.rglob("*.[cCtT][sS][vV]"))
+        for file in sorted([*path.rglob("*.[cCtT][sS][vV]"), *path.rglob("progress.txt")])
         # Hidden folders hold editors' copies of the logs beside them.
         if not any(part.startswith(".") for part in file.relative_to(path).parts)
         and not _is_derived(file)
@@ -76,6 +85,8 @@ def _find_logs(path: Path) -> list[Path]:
 
 
 def _is_derived(file: Path) -> bool:
-    """An earlier report's table, or Stable-Baselines3's averages of the monitor beside them."""
+    """Whether the file only sums up others: an earlier report's table, or a library's averages."""
+    if file.match("test_rew*seeds.csv"):  # Tianshou's merge of the seeds in the folders below
+        return any(file.parent.glob("*/**/test_rew*.csv"))
     sign = {"table.csv": "report.html", "progress.csv": "*monitor.csv"}.get(file.name)
     return sign is not None and any(file.parent.glob(sign))
