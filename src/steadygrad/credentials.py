@@ -1,5 +1,6 @@
 """Recognising credentials among an environment's arguments, so that none is written or shown."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from numbers import Number
@@ -60,25 +61,30 @@ def conceal_credentials(args: Mapping[str, Any]) -> None:
 def shown_args(args: Mapping[str, Any]) -> str:
     """The arguments for a title or a message."""
     return ", ".join(
-        f"{key}={HIDDEN if is_credential(key, value) else _shown(value)}"
+        f"{key}={HIDDEN if is_credential(key, value) else shown_value(value)}"
         for key, value in args.items()
     )
 
 
-def _shown(value: Any) -> str:
+def shown_value(value: Any) -> str:
     """An object appears as its type alone, since its repr may hold anything."""
     if isinstance(value, Mapping):
-        items = (f"{_shown(key)}: {_shown(item)}" for key, item in value.items())
+        items = (f"{shown_value(key)}: {shown_value(item)}" for key, item in value.items())
         return _short("{" + ", ".join(items) + "}")
     if isinstance(value, list | tuple | set | frozenset):
         opening, closing = "()" if isinstance(value, tuple) else "[]"
-        return _short(opening + ", ".join(map(_shown, value)) + closing)
+        return _short(opening + ", ".join(map(shown_value, value)) + closing)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return _shown(value.tolist()) if value.size < LONGEST_SHOWN else f"array{value.shape}"
+        if value.size < LONGEST_SHOWN:
+            return shown_value(value.tolist())
+        return f"array{value.shape}#{hashlib.sha256(value.tobytes()).hexdigest()[:6]}"
     if isinstance(value, str | bytes | Number | np.bool_ | PurePath | None):
         return str(value)
     return f"<{getattr(value, '__name__', type(value).__name__).strip('<>')}>"
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= LONGEST_SHOWN else f"{text[: LONGEST_SHOWN - 3]}..."
+    """A hash stands for what is cut off, so that two titles differ if their arguments do."""
+    if len(text) <= LONGEST_SHOWN:
+        return text
+    return f"{text[: LONGEST_SHOWN - 10]}...#{hashlib.sha256(text.encode()).hexdigest()[:6]}"

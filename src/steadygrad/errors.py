@@ -5,7 +5,6 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
-
 HIDDEN = "<hidden>"
 SHORTEST_CONCEALED = 6  # hiding less would garble ordinary words
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -26,15 +27,24 @@ class Contest:
 
 @dataclass(frozen=True)
 class Arm:
-    """The seeds of one recipe. `mean`, `sd`, `ci` and `per_seed` are of the final return."""
+    """The seeds of one recipe. `mean`, `sd`, `ci` and `per_seed` are of its `metric`."""
 
     name: str
     contest: Contest
     seeds: Sequence[SeedScore]
+    metric: Literal["score", "final"]  # the score, if all that it is compared with has one
+
+    @cached_property
+    def score(self) -> Summary:
+        return Summary.of([seed.score for seed in self.seeds])
 
     @cached_property
     def final(self) -> Summary:
-        return Summary.of(self.per_seed)
+        return Summary.of([seed.final for seed in self.seeds])
+
+    @property
+    def result(self) -> Summary:
+        return getattr(self, self.metric)
 
     @cached_property
     def auc(self) -> Summary:
@@ -46,19 +56,19 @@ class Arm:
 
     @property
     def mean(self) -> float | None:
-        return self.final.mean
+        return self.result.mean
 
     @property
     def sd(self) -> float | None:
-        return self.final.sd
+        return self.result.sd
 
     @property
     def ci(self) -> tuple[float, float] | None:
-        return self.final.ci
+        return self.result.ci
 
     @property
     def per_seed(self) -> list[float | None]:
-        return [seed.final for seed in self.seeds]
+        return [getattr(seed, self.metric) for seed in self.seeds]
 
     @property
     def wobble(self) -> float | None:
@@ -81,8 +91,8 @@ class Arm:
         return f"Arm({self.name!r}, n={self.n}, mean={self.mean}, sd={self.sd}, ci={self.ci})"
 
 
-def episodes_used(history: History) -> int:
-    return int(history.episodes.max(initial=0))
+def episodes_used(history: History) -> int | None:
+    return None if history.episodes is None else int(history.episodes.max(initial=0))
 
 
 def by_contest(arms: Sequence[Arm]) -> dict[Contest, list[Arm]]:
@@ -107,8 +117,17 @@ def gather(histories: Sequence[History]) -> tuple[list[Arm], list[str]]:
     arms: dict[tuple[str, Contest], Arm] = {}
     for contest in {contest for _, contest in entries}:
         rivals = {key: runs for key, runs in entries.items() if key[1] == contest}
-        scores = iter(score_seeds([run for runs in rivals.values() for run in runs]))
-        arms |= {key: Arm(*key, [next(scores) for _ in runs]) for key, runs in rivals.items()}
+        seeds = score_seeds([run for runs in rivals.values() for run in runs])
+        scored = [seed.history for seed in seeds if seed.history.score is not None]
+        lacking = sum(seed.score is None for seed in seeds)
+        if scored and lacking:
+            notes.append(
+                f"{lacking} of {len(seeds)} runs on {contest} have no score, so all are judged by "
+                "their final return in training."
+            )
+        metric: Literal["score", "final"] = "score" if scored and not lacking else "final"
+        each = iter(seeds)
+        arms |= {key: Arm(*key, [next(each) for _ in runs], metric) for key, runs in rivals.items()}
     return [arms[key] for key in entries], notes
 
 
@@ -135,7 +154,9 @@ def _distinct_seeds(name: str, runs: list[History], notes: list[str]) -> list[li
             if run.seed not in seeds:
                 seeds[run.seed] = run
                 break
-            shorter, longer = sorted((run, seeds[run.seed]), key=lambda h: len(h.returns))
+            shorter, longer = sorted(
+                (run, seeds[run.seed]), key=lambda h: (len(h.returns), h.score is not None)
+            )
             if np.array_equal(shorter.returns, longer.returns[: len(shorter.returns)]):
                 seeds[run.seed] = longer
                 copied.append(run.seed)
@@ -166,7 +187,7 @@ def _finite(history: History, notes: list[str]) -> History:
         history,
         returns=history.returns[keep],
         steps=None if history.steps is None else history.steps[keep],
-        episodes=history.episodes[keep],
+        episodes=None if history.episodes is None else history.episodes[keep],
         status=history.status if keep[-1] else "diverged",
     )
 

@@ -13,6 +13,7 @@ from steadygrad.analysis.statistics import Summary
 from steadygrad.analysis.tables import Result, Table
 from steadygrad.analysis.verdict import Difference, pairwise_differences, verdict
 from steadygrad.errors import InputError
+from steadygrad.runs.destination import REPORT_FILES
 from steadygrad.runs.files import write_together, writing
 from steadygrad.runs.history import History
 
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 
     from steadygrad.analysis.training_result import Run
     from steadygrad.training.experiment import Outcome
-
-FILE_NAMES = ("table.md", "table.csv", "curves.png", "report.html")
 
 
 @dataclass(repr=False, eq=False)
@@ -98,7 +97,7 @@ class Comparison(Result):
         folder, contents = Path(folder), self._render()
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-        self.files = [folder / name for name in FILE_NAMES]
+        self.files = [folder / name for name in REPORT_FILES]
         write_together(dict(zip(self.files, contents, strict=True)))
         return self.files
 
@@ -126,8 +125,10 @@ def _arm_json(arm: Arm) -> dict[str, Any]:
     return {
         "name": arm.name,
         "n": arm.n,
-        **_summary_json(arm.final),
+        "metric": arm.metric,
+        **_summary_json(arm.result),
         "per_seed": arm.per_seed,
+        "final": {**_summary_json(arm.final), "per_seed": [seed.final for seed in arm.seeds]},
         "auc": {**_summary_json(arm.auc), "per_seed": [seed.auc for seed in arm.seeds]},
         "wobble": arm.wobble,
         "steps": arm.steps,
@@ -137,6 +138,7 @@ def _arm_json(arm: Arm) -> dict[str, Any]:
             {
                 "seed": history.seed,
                 "status": history.status,
+                "score": history.score,
                 "final_return": history.final_return,
                 "steps": history.steps_used,
                 "episodes": episodes_used(history),

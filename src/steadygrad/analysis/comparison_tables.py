@@ -1,40 +1,41 @@
 """The tables of a comparison: by arm, by pair, by seed, and one for other programs to read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from steadygrad.analysis.arms import Arm, episodes_used
-from steadygrad.analysis.curves import SeedScore
-from steadygrad.analysis.tables import Table, format_cell
-from steadygrad.analysis.verdict import METRICS, Difference, format_interval
+from steadygrad.analysis.tables import Cell, Table, format_cell
+from steadygrad.analysis.verdict import METRICS, Difference, format_interval, trouble_of
 
+SCORE_KEY = "score: the final policy's mean return on fresh episodes. "
 KEY = (
-    "final: mean return in the last tenth of the budget. AUC: area under the curve, as the mean "
-    "return over the whole budget. wobble: sd of the curve's change from point to point."
+    "final: mean return in the last tenth of training. AUC: area under the curve, as the mean "
+    "return over all of training. wobble: sd of the curve's change from point to point."
 )
 
 
 def arm_table(arms: Sequence[Arm], *, each_seed: bool) -> Table:
-    columns = ["name", "n", "final", "sd", "95% interval", "AUC", "wobble", "steps", "episodes"]
-    rows = [
-        [
-            a.name,
-            a.n,
-            a.mean,
-            a.sd,
-            format_interval(a.ci),
-            a.auc.mean,
-            a.wobble,
-            a.steps,
-            a.episodes,
-        ]
-        for a in arms
-    ]
+    metric = " or ".join(sorted({arm.metric for arm in arms}, reverse=True))
+    columns: dict[str, Callable[[Arm], Cell]] = {
+        "name": lambda arm: arm.name,
+        "n": lambda arm: arm.n,
+        metric: lambda arm: arm.mean,
+        "sd": lambda arm: arm.sd,
+        "95% interval": lambda arm: format_interval(arm.ci),
+    }
+    columns.setdefault("final", lambda arm: arm.final.mean)
+    columns |= {
+        "AUC": lambda arm: arm.auc.mean,
+        "wobble": lambda arm: arm.wobble,
+        "steps": lambda arm: arm.steps,
+        "episodes": lambda arm: arm.episodes,
+    }
+    key = KEY if metric == "final" else SCORE_KEY + KEY
     if each_seed:
-        columns.append("final, each seed")
-        for row, arm in zip(rows, arms, strict=True):
-            row.append(" ".join(map(_marked_score, arm.seeds)))
-    marked = each_seed and any(_is_marked(seed) for arm in arms for seed in arm.seeds)
-    return Table(columns, rows, "Arms", [KEY + " *: see the verdict on this seed." * marked])
+        columns[f"{metric}, each seed"] = _each_seed
+        if any("*" in _each_seed(arm) for arm in arms):
+            key += " *: see the verdict on this seed."
+    rows = [[cell(arm) for cell in columns.values()] for arm in arms]
+    return Table(list(columns), rows, "Arms", [key])
 
 
 def pair_table(differences: Sequence[Difference]) -> Table:
@@ -56,11 +57,11 @@ def pair_table(differences: Sequence[Difference]) -> Table:
 
 
 def seed_table(arms: Sequence[Arm]) -> Table:
-    columns = ["name", "seed", "status", "final", "AUC", "wobble", "steps", "episodes"]
+    columns = ["name", "seed", "status", "score", "final", "AUC", "wobble", "steps", "episodes"]
     rows = [
         (
             *(arm.name, str(seed.history.seed), seed.history.status),
-            *(seed.final, seed.auc, seed.wobble),
+            *(seed.history.score, seed.final, seed.auc, seed.wobble),
             *(seed.history.steps_used, episodes_used(seed.history)),
         )
         for arm in arms
@@ -75,7 +76,7 @@ def data_table(arms: Sequence[Arm]) -> Table:
     columns = [
         *("name", "n", "mean", "sd", "ci_low", "ci_high"),
         *("auc", "auc_sd", "auc_ci_low", "auc_ci_high", "wobble", "steps", "episodes"),
-        *("cut_short", "env", "budget", "budget_unit"),
+        *("cut_short", "env", "budget", "budget_unit", "metric", "final"),
         *(f"seed_{seed}" for seed in seeds),
     ]
     rows = [
@@ -84,16 +85,14 @@ def data_table(arms: Sequence[Arm]) -> Table:
             *(arm.auc.mean, arm.auc.sd, *(arm.auc.ci or (None, None))),
             *(arm.wobble, arm.steps, arm.episodes, arm.cut_short),
             *(arm.contest.env, arm.contest.budget.amount, arm.contest.budget.unit),
-            *map({seed.history.seed: seed.final for seed in arm.seeds}.get, seeds),
+            *(arm.metric, arm.final.mean),
+            *map({s.history.seed: getattr(s, arm.metric) for s in arm.seeds}.get, seeds),
         )
         for arm in arms
     ]
     return Table(columns, rows)
 
 
-def _is_marked(seed: SeedScore) -> bool:
-    return seed.history.status != "finished" or seed.history.final_return is None
-
-
-def _marked_score(seed: SeedScore) -> str:
-    return format_cell(seed.final) + "*" * _is_marked(seed)
+def _each_seed(arm: Arm) -> str:
+    marks = ("*" if trouble_of(seed, arm.metric) else "" for seed in arm.seeds)
+    return " ".join(map(str.__add__, map(format_cell, arm.per_seed), marks))

@@ -1,4 +1,4 @@
-"""The picture of a comparison: learning curves, and beside them each seed's area under its own."""
+"""The picture of a comparison: learning curves, and beside them each seed's result."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from steadygrad.analysis import plots
 from steadygrad.analysis.arms import Arm, Contest, by_contest
-from steadygrad.analysis.curves import slice_edges
+from steadygrad.analysis.curves import measured_curves
 from steadygrad.analysis.statistics import half_width
+from steadygrad.analysis.verdict import METRICS
 
 LEGEND_CHARACTERS = 120  # about how many fit across the figure
+MOST_MARKED_POINTS = 30
 PANEL_INCHES, LEGEND_LINE_INCHES = 4.9, 0.22
 
 
@@ -33,23 +35,28 @@ def plot_curves(arms: Sequence[Arm]) -> Figure:
 
 
 def _draw_contest(panel: SubFigure, contest: Contest, arms: Sequence[Arm]) -> None:
-    curves, areas = panel.subplots(1, 2, sharey=True, width_ratios=(3.6, 1))
+    curves, results = panel.subplots(1, 2, sharey=True, width_ratios=(3.6, 1))
     title = plots.plain_label(contest.env or "Learning curves", width=34)
-    plots.style_axes(curves, title, contest.budget.unit.capitalize(), "Return")
-    plots.style_axes(areas, "Area under the curve", "Seeds, and their mean\nwith its 95% interval")
-    areas.xaxis.label.set_fontsize(9)
-    areas.set(xticks=[], xlim=(-0.6, len(arms) - 0.4))
+    plots.style_axes(curves, title, contest.budget.unit.capitalize(), "Return in training")
+    plots.style_axes(
+        results,
+        METRICS[arms[0].metric].capitalize(),
+        "Seeds, and their mean\nwith its 95% interval",
+    )
+    results.xaxis.label.set_fontsize(9)
+    results.set(xticks=[], xlim=(-0.6, len(arms) - 0.4))
     curves.set_xlim(0, max(contest.budget.amount, 1))
     curves.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=(1, 2, 2.5, 5, 10)))
     curves.xaxis.set_major_formatter(
         EngFormatter(sep="") if contest.budget.amount >= 10_000 else "{x:,.0f}"
     )
 
-    lines = [_draw_arm(curves, areas, arm, index) for index, arm in enumerate(arms)]
-    drawn = [seed.curve for arm in arms for seed in arm.seeds if seed.curve is not None]
+    lines = [_draw_arm(curves, results, arm, index) for index, arm in enumerate(arms)]
+    drawn = [y for line in curves.lines for y in np.ravel(line.get_ydata())]
     if not drawn:
-        curves.text(0.5, 0.5, "No episode has finished", ha="center", transform=curves.transAxes)
-    elif margin := 0.04 * np.ptp(drawn):
+        curves.text(0.5, 0.5, "No episode has ended", ha="center", transform=curves.transAxes)
+    drawn += [result for arm in arms for result in arm.per_seed if result is not None]
+    if drawn and (margin := 0.04 * np.ptp(drawn)):
         # The band of two or three seeds can be many times as tall as anything they reached.
         curves.set_ylim(np.min(drawn) - margin, np.max(drawn) + margin)
 
@@ -62,7 +69,7 @@ def _draw_contest(panel: SubFigure, contest: Contest, arms: Sequence[Arm]) -> No
         fontsize=10,
         labelcolor=plots.INK,
     )
-    if any(arm.final.n > 1 for arm in arms):
+    if any(arm.auc.n > 1 for arm in arms):
         curves.legend(
             [(Patch(color=plots.MUTED, alpha=0.2, lw=0), Line2D([], [], color=plots.MUTED))],
             ["mean over seeds, with its 95% t interval"],
@@ -75,28 +82,29 @@ def _draw_contest(panel: SubFigure, contest: Contest, arms: Sequence[Arm]) -> No
         )
 
 
-def _draw_arm(curves: Axes, areas: Axes, arm: Arm, index: int) -> Line2D:
+def _draw_arm(curves: Axes, results: Axes, arm: Arm, index: int) -> Line2D:
     colour = plots.colour(index)
     (line,) = curves.plot([], [], color=colour, linestyle=plots.line_style(index), linewidth=2)
-    scored = [seed for seed in arm.seeds if seed.curve is not None]
-    if not scored:
-        return line
-    seed_curves = np.array([seed.curve for seed in scored])
-    x, mean = slice_edges(arm.contest.budget)[1:], seed_curves.mean(axis=0)
-    line.set_data(x, mean)
-    if len(scored) > 1:
-        reach = half_width(seed_curves)
+    histories = [seed.history for seed in arm.seeds if seed.history.returns.size]
+    x, returns = measured_curves(histories) if histories else (np.zeros(0), np.zeros((1, 0)))
+    mean = returns.mean(axis=0)
+    line.set(data=(x, mean), marker="o" if len(x) <= MOST_MARKED_POINTS else "", markersize=3.5)
+    if len(histories) > 1:
+        reach = half_width(returns)
         curves.fill_between(x, mean - reach, mean + reach, color=colour, alpha=0.15, linewidth=0)
+        if arm.cut_short:  # the mean ends with the first seed to stop, and the others go on alone
+            for own_x, (own,) in (measured_curves([history]) for history in histories):
+                later = own_x >= x.max(initial=0)
+                curves.plot(own_x[later], own[later], color=colour, linewidth=0.7, alpha=0.6)
 
-    offsets = np.linspace(-0.3, -0.05, len(scored))
-    for offset, seed in zip(offsets, scored, strict=True):
-        marker = "o" if seed.history.status == "finished" else "X"
-        areas.plot(
-            index + offset, np.array(seed.auc), marker, color=colour, ms=4.5, alpha=0.5, mew=0
-        )
-    if arm.auc.ci:
-        areas.plot([index + 0.18] * 2, arm.auc.ci, color=colour, linewidth=2)
-        areas.plot(index + 0.18, np.array(arm.auc.mean), "o", color=colour, ms=6)
+    offsets = np.linspace(-0.3, -0.05, arm.n)
+    for offset, seed, result in zip(offsets, arm.seeds, arm.per_seed, strict=True):
+        if result is not None:
+            marker = "o" if seed.history.status == "finished" else "X"
+            results.plot(index + offset, result, marker, color=colour, ms=4.5, alpha=0.5, mew=0)
+    if arm.ci:
+        results.plot([index + 0.18] * 2, arm.ci, color=colour, linewidth=2)
+        results.plot(index + 0.18, np.array(arm.mean), "o", color=colour, ms=6)
     return line
 
 

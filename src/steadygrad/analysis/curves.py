@@ -1,7 +1,8 @@
-"""One seed's learning curve, and the scores that are read from it."""
+"""Learning curves, and the results that are read from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -16,10 +17,17 @@ class SeedScore:
     """A seed's results. They are None only if nothing is known about how well it did."""
 
     history: History
-    curve: Float[np.ndarray, " points"] | None = None
+    score: float | None = None
     final: float | None = None
     auc: float | None = None
     wobble: float | None = None
+
+
+class Curves(NamedTuple):
+    """At each point, every seed's mean return over the episodes that ended since the last."""
+
+    x: Float[np.ndarray, " points"]  # where those episodes ended, on average
+    returns: Float[np.ndarray, "seeds points"]
 
 
 def slice_edges(budget: Budget) -> Int[np.ndarray, " points+1"]:
@@ -29,10 +37,28 @@ def slice_edges(budget: Budget) -> Int[np.ndarray, " points+1"]:
     return np.arange(points + 1) * amount // points
 
 
+def measured_curves(histories: Sequence[History]) -> Curves:
+    """Slices are joined until each seed has an episode in them, so no value is made up."""
+    counts, totals, places = np.stack([_slice_sums(history) for history in histories], axis=1)
+    starts, seen = [0], np.zeros(len(histories), bool)
+    for index, ended in enumerate(counts.T > 0, 1):
+        if (seen := seen | ended).all():
+            starts.append(index)
+            seen[:] = False
+    if len(starts) == 1:
+        return Curves(np.zeros(0), np.zeros((len(histories), 0)))
+    counts, totals, places = (
+        np.add.reduceat(sums[:, : starts[-1]], starts[:-1], axis=1)
+        for sums in (counts, totals, places)
+    )
+    return Curves((places / counts).mean(0), totals / counts)
+
+
 def score_seeds(histories: Sequence[History]) -> list[SeedScore]:
     """Score every seed of one environment and budget, whether or not it reached the end."""
     means = [_slice_means(history) for history in histories]
-    worst = min((float(np.nanmin(m)) for m in means if not np.isnan(m).all()), default=None)
+    lows = [float(np.nanmin(m)) for m in means if not np.isnan(m).all()]
+    worst = min(lows + [h.score for h in histories if h.score is not None], default=None)
     return [_score(history, m, worst) for history, m in zip(histories, means, strict=True)]
 
 
@@ -43,41 +69,44 @@ def is_penalised(history: History) -> bool:
 
 def _score(history: History, means: Float[np.ndarray, " points"], worst: float | None) -> SeedScore:
     seen = np.flatnonzero(~np.isnan(means))
+    score, final = history.score, history.final_return
     if is_penalised(history) and worst is not None:
-        afterwards = worst
+        score, final, afterwards = worst, None, worst
     elif seen.size:
         ended_at = _ended_at(history)
         afterwards = float(history.returns[ended_at >= 0.9 * ended_at[-1]].mean())
     else:
-        return SeedScore(history)
+        return SeedScore(history, score)
 
-    final = history.final_return
-    curve = np.full(len(means), afterwards)
+    # The area needs a height in every slice. A seed that ran to the end keeps its last one.
+    heights = np.full(len(means), afterwards)
     if seen.size:
-        # A seed that ran to the end keeps its last point until then.
-        stopped = final is None or is_penalised(history)
-        points = np.arange(len(means))
-        curve = np.interp(points, seen, means[seen], right=afterwards if stopped else None)
+        last = afterwards if final is None else None
+        heights = np.interp(np.arange(len(means)), seen, means[seen], right=last)
     return SeedScore(
         history,
-        curve,
+        score,
         final=afterwards if final is None else final,
-        auc=float(np.average(curve, weights=np.diff(slice_edges(history.budget)))),
+        auc=float(np.average(heights, weights=np.diff(slice_edges(history.budget)))),
         wobble=float(np.diff(means[seen]).std(ddof=1)) if seen.size > 2 else None,
     )
 
 
+def _slice_sums(history: History) -> Float[np.ndarray, "3 points"]:
+    """Of the episodes that ended in each slice: their number, returns and places."""
+    edges, ended_at = slice_edges(history.budget), _ended_at(history)
+    slices = np.searchsorted(edges[1:-1], ended_at)
+    terms = None, history.returns, ended_at
+    return np.array([np.bincount(slices, term, len(edges) - 1) for term in terms], float)
+
+
 def _slice_means(history: History) -> Float[np.ndarray, " points"]:
     """The mean return of the episodes that ended in each slice; NaN where none did."""
-    edges = slice_edges(history.budget)
-    points = len(edges) - 1
-    slices = np.searchsorted(edges[1:-1], _ended_at(history))
-    counts = np.bincount(slices, minlength=points)
-    totals = np.bincount(slices, history.returns, minlength=points)
-    return np.divide(totals, counts, out=np.full(points, np.nan), where=counts > 0)
+    counts, totals, _ = _slice_sums(history)
+    return np.divide(totals, counts, out=np.full(len(counts), np.nan), where=counts > 0)
 
 
 def _ended_at(history: History) -> Int[np.ndarray, " episodes"]:
-    ended_at = history.steps if history.budget.unit == "steps" else history.episodes
+    ended_at = history.episodes if history.budget.unit == "episodes" else history.steps
     assert ended_at is not None
     return ended_at

@@ -8,10 +8,14 @@ import numpy as np
 from steadygrad.analysis.env_speed import Speed, measure_speed
 from steadygrad.analysis.tables import Result, Table
 from steadygrad.envs.environment import Environment
+from steadygrad.envs.sharing import Sharing
 from steadygrad.envs.suspicions import suspicions
 from steadygrad.envs.trial import Episode, Trial
-from steadygrad.errors import InputError, RunError
+from steadygrad.errors import InputError, RunError, redacted
 from steadygrad.policies.task import Task
+from steadygrad.training.defaults import resolve
+from steadygrad.training.meaning import check_for_training
+from steadygrad.training.recipe import Recipe
 from steadygrad.user_code import summarize
 
 _TREATMENTS = {
@@ -19,6 +23,13 @@ _TREATMENTS = {
     "action": {"box": "Gaussian", "choice": "categorical", "image": "Gaussian"},
 }
 _MASKS = {"info": 'from info["action_mask"]', "method": "from action_masks()", None: "none"}
+_SHARING = {
+    Sharing.GENERATORS: "It draws from a global random generator, so each instance gets its own.",
+    Sharing.STATE: "Its instances share state, so each runs in a process of its own.",
+    Sharing.UNKNOWN: "It does not repeat itself, which could hide shared state, so each instance "
+    "runs in a process of its own.",
+    Sharing.ONE_INSTANCE: "It allows one instance, so it trains with envs=1, a seed at a time.",
+}
 
 
 class Reading(NamedTuple):
@@ -44,7 +55,7 @@ class Check(Result):
         first, *traceback = str(error).splitlines()
         if traceback:
             first += f" {summarize(error.__cause__) if error.__cause__ else traceback[-1]}"
-        self.faults.append(first)
+        self.faults.append(redacted(first))
         self.failed = True
 
     def readings(self) -> list[Reading]:
@@ -106,6 +117,7 @@ def examine(
     check = Check(environment.source.name, task=environment.task, backend=environment.backend)
     check.episodes = trial.episodes
     try:
+        check_for_training(resolve(Recipe("ppo"), environment.task), environment.task)
         trial.play(episodes, seed, cap, seconds)
         # Nobody can mend a stock environment, and all of them train as they are.
         (check.notes if environment.source.id else check.warnings).extend(suspicions(trial))
@@ -115,6 +127,10 @@ def examine(
 
     own_method = environment.compiled and environment.task.masked
     check.masks = "from action_mask(state)" if own_method else _MASKS[trial.mask_source]
+    if environment.task.mask_parts:
+        check.masks = 'from observation["action_mask"]'
+    if note := _SHARING.get(environment.finding.sharing):
+        check.notes.append(note)
     if capped := sum(episode.length == cap and not episode.ended for episode in trial.episodes):
         check.notes.append(f"{capped} episodes were stopped at {cap:,} steps (--max-steps).")
     if trial.out_of_time:

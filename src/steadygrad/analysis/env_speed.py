@@ -34,6 +34,7 @@ class Speed(NamedTuple):
 def measure_speed(environment: Environment, expected_steps: int) -> Speed:
     """As one seed of the default recipe would run it, but with no learning."""
     copies = resolve(Recipe.of("ppo"), environment.task, own_copies=environment.own_copies).envs
+    copies = min(copies, environment.usual_envs or copies)
     if environment.compiled:
         return _compiled_speed(environment.compiled, environment.task, copies)
     rng = np.random.default_rng(0)

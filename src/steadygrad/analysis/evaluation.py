@@ -1,6 +1,7 @@
-"""Scoring a policy on whole episodes."""
+"""What `eval` returns."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,24 @@ from jaxtyping import Float, Int
 
 from steadygrad.analysis.statistics import Summary
 from steadygrad.analysis.tables import Result, Table
-from steadygrad.envs.simulator import Simulator
-from steadygrad.policies.policy import Policy
-from steadygrad.randomness import Stream, environment_seeds, generator
+from steadygrad.envs.source import EnvSource
+from steadygrad.runs.env_args import encode_args
+from steadygrad.runs.folder import env_title
 
 
 @dataclass(repr=False, eq=False)
 class Evaluation(Result):
-    title: str
+    run: Path
+    env: EnvSource
     returns: Float[np.ndarray, " episodes"]
     lengths: Int[np.ndarray, " episodes"]
+    capped: int  # episodes that were stopped at the cap
     greedy: bool
     cap: int
-    capped: int  # episodes that were stopped at the cap
+
+    @property
+    def title(self) -> str:
+        return f"{self.run} on {env_title(self.env.name, self.env.args)}"
 
     @property
     def summary(self) -> Summary:
@@ -50,32 +56,5 @@ class Evaluation(Result):
     def to_json(self) -> dict[str, Any]:
         episodes = {"returns": self.returns.tolist(), "lengths": self.lengths.tolist()}
         summary = {"mean": self.mean, "sd": self.sd, "greedy": self.greedy}
+        summary |= {"env": self.env.name, "env_args": encode_args(self.env.args)}  # type: ignore[dict-item]
         return summary | episodes | {"capped": self.capped, "max_steps": self.cap}
-
-
-def evaluate(
-    policy: Policy,
-    simulator: Simulator,
-    title: str,
-    episodes: int,
-    greedy: bool,
-    seed: int,
-    cap: int,
-) -> Evaluation:
-    """Each copy plays one episode a round. Taking the first to finish would favour short ones."""
-    starts, noise = (generator(seed, Stream.EVALUATION, part) for part in range(2))
-    rounds = -(-episodes // simulator.copies)
-    shape = rounds, simulator.copies
-    returns, lengths, capped = np.zeros(shape), np.zeros(shape, int), 0
-    wanted = np.arange(returns.size).reshape(shape) < episodes
-    for number, playing in enumerate(wanted):
-        now = simulator.reset(environment_seeds(starts, simulator.copies))
-        for _ in range(cap):
-            actions = policy.commands(now.observation, now.mask, None if greedy else noise)
-            now = simulator.step(actions, playing)
-            returns[number] += now.reward
-            lengths[number] += now.valid
-            if not (playing := playing & ~(now.terminated | now.truncated)).any():
-                break
-        capped += int(playing.sum())
-    return Evaluation(title, returns[wanted], lengths[wanted], greedy, cap, capped)

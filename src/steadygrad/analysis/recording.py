@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steadygrad.analysis.tables import Result, Table
+from steadygrad.envs.player import acting
 from steadygrad.envs.rendering import AtariCamera, Camera
 from steadygrad.policies.policy import Policy
 from steadygrad.randomness import Stream, environment_seeds, generator
@@ -64,14 +65,14 @@ def _play(
 ) -> Iterator[Frame]:
     """Every `stride`th frame of each episode, and its last. The scores go to the recording."""
     simulator = camera.simulator
+    act = acting(policy, simulator, recording.greedy)
     starts, noise = (generator(seed, Stream.EVALUATION, part) for part in range(2))
     for _ in range(episodes):
         now, total, length = simulator.reset(environment_seeds(starts, 1)), 0.0, 0
         while not now.last_observation and length < recording.cap:
             if length % stride == 0:
                 yield camera.frame()
-            rng = None if recording.greedy else noise
-            now = simulator.step(policy.commands(now.observation, now.mask, rng))
+            now = simulator.step(act(now, noise))
             total, length = total + now.reward.item(), length + 1
         yield camera.ending if now.last_observation else camera.frame()
         recording.returns.append(total)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from steadygrad.analysis.tables import Result, Table
-from steadygrad.errors import InputError
+from steadygrad.errors import InputError, redacted
 from steadygrad.policies.policy import Policy
 from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.history import History, Status
 from steadygrad.runs.policy_file import load_policy
 from steadygrad.training.experiment import Outcome
+
+FIGURES = "seed", "status", "steps", "episodes", "score", "final_return"
 
 
 @dataclass(eq=False)
@@ -23,6 +25,8 @@ class Run:
     status: Status
     steps: int
     episodes: int
+    score: float | None  # the final policy's mean return on fresh episodes
+    score_episodes: int
     final_return: float | None
     notes: list[str]
     history: History = field(repr=False)
@@ -31,12 +35,21 @@ class Run:
     @classmethod
     def of(cls, folder: RunFolder, error: Exception | None, network: Any = None) -> Self:
         history, status = folder.history(), folder.status()
-        if error and str(error) not in status["notes"]:  # it could not even be written down
-            status |= {"status": "failed", "notes": [*status["notes"], str(error)]}
-        counts = history.steps_used or 0, len(history.returns)
-        seed, final = folder.settings["seed"], history.final_return
+        state, notes = status.status, status.notes
+        if error and (problem := redacted(str(error))) not in notes:  # it could not be written down
+            state, notes = "failed", [*notes, problem]
         return cls(
-            seed, folder.path, status["status"], *counts, final, status["notes"], history, network
+            seed=folder.settings["seed"],
+            dir=folder.path,
+            status=state,
+            steps=history.steps_used or 0,
+            episodes=len(history.returns),
+            score=history.score,
+            score_episodes=status.score.episodes if status.score else 0,
+            final_return=history.final_return,
+            notes=notes,
+            history=history,
+            network=network,
         )
 
     @cached_property
@@ -47,7 +60,7 @@ class Run:
         return str(self.dir)
 
     def to_json(self) -> dict[str, Any]:
-        names = "seed", "status", "steps", "episodes", "final_return", "notes"
+        names = *FIGURES, "score_episodes", "notes"
         where = {"recipe": self.history.label, "dir": str(self.dir)}
         return where | {name: getattr(self, name) for name in names}
 
@@ -62,7 +75,8 @@ def reuse_notes(outcome: Outcome) -> list[str]:
 
 
 def seconds_of(outcome: Outcome, total: float) -> dict[str, float]:
-    return {"total": total, "compile": outcome.compile_seconds, "train": outcome.train_seconds}
+    parts = {"compile": outcome.compile_seconds, "train": outcome.train_seconds}
+    return {"total": total, **parts, "score": outcome.score_seconds}
 
 
 @dataclass(repr=False, eq=False)
@@ -76,7 +90,7 @@ class Training(Result):
     failed: bool = False
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("policy", "dir", "seed", "status", "steps", "episodes", "final_return"):
+        if name not in ("policy", "dir", *FIGURES):
             raise AttributeError(name)
         if len(self.runs) > 1:
             raise InputError(
@@ -89,11 +103,21 @@ class Training(Result):
 
     def table(self) -> Table:
         first, spent = self.runs[0].history, self.seconds
-        rows = [(str(r.seed), r.status, r.steps, r.episodes, r.final_return) for r in self.runs]
+        rows = [
+            (str(r.seed), r.status, r.steps, r.episodes, r.score, r.final_return) for r in self.runs
+        ]
         notes = [f"Seed {run.seed}: {note}" for run in self.runs for note in run.notes]
+        if played := sorted({run.score_episodes for run in self.runs} - {0}):
+            count = " to ".join(map(str, dict.fromkeys((played[0], played[-1]))))
+            notes.insert(
+                0,
+                f"score: the final policy's mean return on {count} fresh "
+                f"episode{'' if count == '1' else 's'}. final return: the mean in the last tenth "
+                "of training.",
+            )
         timing = f"Trained in {spent['train']:.1f} s, after {spent['compile']:.1f} s of compiling."
         return Table(
-            ("seed", "status", "steps", "episodes", "final return"),
+            ("seed", "status", "steps", "episodes", "score", "final return"),
             rows,
             f"{first.label} on {first.env}",
             [*notes, *self.notes, f"{timing} Saved in {self.out}"],

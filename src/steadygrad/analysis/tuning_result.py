@@ -1,5 +1,6 @@
 """What `tune` returns."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,16 +31,34 @@ def trial_table(trials: list[Trial], metric: str) -> Table:
 
 @dataclass(repr=False, eq=False)
 class Tuning(Result):
-    recipe: Recipe  # the winner
+    tuned: Recipe  # the best trial
+    defaults: Recipe
     trials: list[Trial]
     space: Space
     metric: str
-    confirmation: Comparison  # the winner and the defaults, on fresh seeds
+    confirmation: Comparison  # those two, on fresh seeds
     config: Path
     study: Any  # Optuna's, for its plots
 
     def __post_init__(self) -> None:
         self.failed = self.confirmation.failed
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the best trial was ahead of the defaults on the fresh seeds too."""
+        tuned, defaults = (
+            [getattr(row, metric).mean for metric in (self.metric, "auc", "final")]
+            for row in self.confirmation.rows
+        )
+        lowest = -math.inf
+        return [lowest if x is None else x for x in tuned] > [
+            lowest if x is None else x for x in defaults
+        ]
+
+    @property
+    def recipe(self) -> Recipe:
+        """The one to use."""
+        return self.tuned if self.confirmed else self.defaults
 
     def table(self) -> Table:
         best = trial_table(ranked(self.trials)[:TRIALS_SHOWN], self.metric)
@@ -50,12 +69,16 @@ class Tuning(Result):
         )
         searched = ", ".join(f"{key}={values}" for key, values in self.space.items())
         problems = [f"Trial {t.number}: {t.problem}" for t in self.trials if t.problem][:1]
-        luck = "The winner's score here is partly luck, so rely on the fresh seeds below."
+        luck = "The best trial's lead here is partly luck, so rely on the fresh seeds below."
         return Table(best.columns, best.rows, title, [f"Searched {searched}. {luck}", *problems])
 
     def tables(self) -> list[Table]:
         fresh = self.confirmation.table()
-        use = f"The winner is {self.recipe}. To train it: steadygrad train --config {self.config}"
+        if self.confirmed:
+            advice = f"Use {self.tuned}, which led on the fresh seeds too."
+        else:
+            advice = f"Keep {self.defaults}: on the fresh seeds, the best trial did not beat it."
+        use = f"{advice} To train it: steadygrad train --config {self.config}"
         title = f"On fresh seeds: {fresh.title}"
         return [self.table(), Table(fresh.columns, fresh.rows, title, [*fresh.notes, use])]
 
@@ -67,4 +90,5 @@ class Tuning(Result):
         ]
         search = {key: str(values) for key, values in self.space.items()}
         named = {"recipe": str(self.recipe), "config": str(self.config), "metric": self.metric}
+        named |= {"tuned": str(self.tuned), "confirmed": self.confirmed}  # type: ignore[dict-item]
         return self.confirmation.to_json() | named | {"search": search, "trials": trials}

@@ -11,7 +11,7 @@ from steadygrad.analysis.curves import SeedScore, is_penalised
 from steadygrad.analysis.statistics import ALPHA, Gap, holm, welch
 from steadygrad.analysis.tables import format_cell
 
-METRICS = {"auc": "area under the curve", "final": "final return"}
+METRICS = {"score": "score", "auc": "area under the curve", "final": "final return"}
 VERBS = {
     "clear": ("beats", "each beat"),
     "suggestive": ("is probably ahead of", "are each probably ahead of"),
@@ -42,7 +42,7 @@ def pairwise_differences(arms: Sequence[Arm]) -> list[Difference]:
     """Every pair that can be judged, on both metrics, corrected for their number."""
     tests = []
     for rivals in by_contest([arm for arm in arms if _can_be_judged(arm)]).values():
-        for metric in METRICS:
+        for metric in _metrics(rivals):
             for pair in combinations(rivals, 2):
                 leader, trailer = sorted(pair, key=lambda arm: -getattr(arm, metric).mean)
                 gap = welch(getattr(leader, metric), getattr(trailer, metric))
@@ -86,17 +86,22 @@ def verdict(arms: Sequence[Arm], differences: Sequence[Difference]) -> Iterator[
         yield from _caveats(arm)
 
 
+def _metrics(rivals: Sequence[Arm]) -> list[str]:
+    """The result, and the area under the curve unless some seed ended no episode in training."""
+    has_area = all(arm.auc.n == arm.n for arm in rivals)
+    return [m for m in METRICS if m == rivals[0].metric or (m == "auc" and has_area)]
+
+
 def _can_be_judged(arm: Arm) -> bool:
     # Judging an arm by only those seeds that have a score would favour the survivors.
-    return arm.final.n == arm.n > 1
+    return arm.result.n == arm.n > 1
 
 
 def _alone(arm: Arm) -> str:
-    assert arm.ci and arm.auc.ci
+    area = f"an area under the curve of {format_cell(arm.auc.mean)} ({format_interval(arm.auc.ci)})"
     return (
-        f"Over {arm.n} seeds, {arm.name} has a final return of {format_cell(arm.mean)} "
-        f"(95% interval {format_interval(arm.ci)}) and an area under the curve of "
-        f"{format_cell(arm.auc.mean)} ({format_interval(arm.auc.ci)})."
+        f"Over {arm.n} seeds, {arm.name} has a {METRICS[arm.metric]} of {format_cell(arm.mean)} "
+        f"(95% interval {format_interval(arm.ci)}){f' and {area}' if arm.auc.ci else ''}."
     )
 
 
@@ -148,23 +153,25 @@ def _lead(pair: Difference) -> str:
 def _caveats(arm: Arm) -> Iterator[str]:
     troubled = defaultdict(list)
     for seed in arm.seeds:
-        if trouble := _trouble(seed):
+        if trouble := trouble_of(seed, arm.metric):
             troubled[trouble].append(str(seed.history.seed))
     for trouble, seeds in troubled.items():
         which = f"seed{'s' * (len(seeds) > 1)} {_listed(seeds)}"
         yield f"{arm.name}: {len(seeds)} of {arm.n} ({which}) {trouble}."
 
 
-def _trouble(seed: SeedScore) -> str | None:
+def trouble_of(seed: SeedScore, metric: str) -> str | None:
     """What happened to a seed whose score is not simply measured, and what was done about it."""
     history = seed.history
     event = {"finished": "ran to the end", "unfinished": "stopped early"}.get(
         history.status, history.status
     )
+    if metric == "score" and not is_penalised(history):
+        return None
     if seed.final is None:
         return f"{event} with no finished episode, so there is no score and the arm is not judged"
     if is_penalised(history):
-        return f"{event}; counted, from then on, at the lowest point of any seed's curve"
+        return f"{event}; counted, from then on, at the lowest return of any seed's curve or score"
     if history.status != "finished":
         return f"{event}; counted at the level last reached, so the result is provisional"
     if history.final_return is None:

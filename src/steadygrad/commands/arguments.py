@@ -12,6 +12,7 @@ Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
 LARGEST_COUNT = 10**15
+MOST_EPISODES = 10_000_000
 LONGEST_DURATION = 10**6  # the system's own waits overflow at about twice this
 _SUFFIXES = {"k": "e3", "m": "e6"}
 
@@ -26,6 +27,13 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not (least <= number <= LARGEST_COUNT and number.is_integer()):
         raise InputError(f"{name} must be a whole number from {least} to 1e15, not {value}.")
     return int(number)
+
+
+def episode_count(name: str, value: Any, least: int = 1) -> int:
+    """A number of episodes to play."""
+    if (count := whole_number(name, value, least)) > MOST_EPISODES:
+        raise InputError(f"{name} can be at most {MOST_EPISODES:,}.")
+    return count
 
 
 def duration(name: str, value: Any, may_be_zero: bool = False) -> float:

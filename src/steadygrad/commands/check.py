@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from steadygrad.commands.arguments import duration, whole_number
 from steadygrad.commands.config import configurable
-from steadygrad.commands.eval import STEPS_WITHOUT_A_LIMIT
 from steadygrad.errors import RunError
 
 if TYPE_CHECKING:
@@ -49,6 +48,7 @@ def check(
     from steadygrad.analysis.env_check import Check, examine
     from steadygrad.commands.training import read_budget
     from steadygrad.envs.environment import Environment
+    from steadygrad.envs.player import STEPS_WITHOUT_A_LIMIT
     from steadygrad.envs.source import EnvSource
 
     budget = read_budget(steps, None).amount

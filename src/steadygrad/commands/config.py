@@ -75,6 +75,7 @@ def config_text(arguments: Arguments, recipe: "Recipe") -> str:
     """A file for `train`. What only Python can say, such as a function, is named in a comment."""
     import tomli_w
 
+    from steadygrad.credentials import is_credential
     from steadygrad.training.values import as_text
 
     left_out = []
@@ -82,12 +83,16 @@ def config_text(arguments: Arguments, recipe: "Recipe") -> str:
     def writable(table: Mapping[str, Any]) -> Arguments:
         kept = {}
         for key, value in table.items():
+            if table is arguments.get("env_args") and is_credential(key, value):
+                left_out.append(key)
+                continue
             value = writable(value) if key in ("env_args", "recipe") else value
             value = str(value) if isinstance(value, Path) else value
             try:
-                tomli_w.dumps({key: value})
+                if tomllib.loads(tomli_w.dumps({key: value}))[key] != value:  # such as a tuple
+                    raise TypeError
                 kept[key] = value
-            except TypeError:
+            except (TypeError, ValueError):
                 left_out.append(key)
         return kept
 
@@ -96,7 +101,7 @@ def config_text(arguments: Arguments, recipe: "Recipe") -> str:
         for key, value in recipe.given.items()
     }
     text = tomli_w.dumps(writable(arguments | {"recipe": {"name": recipe.name, **settings}}))
-    return f"# TOML cannot hold these, so pass them again: {left_out}\n" * bool(left_out) + text
+    return f"# These are not stored here, so pass them again: {left_out}\n" * bool(left_out) + text
 
 
 def _merged(layers: tuple[Arguments, ...], one_budget: bool) -> Arguments:

@@ -32,10 +32,10 @@ def report(
             one under ./runs.
         config: A TOML file with any of these arguments. Those given here win.
     """
-    from steadygrad.analysis.comparison import FILE_NAMES, Comparison
+    from steadygrad.analysis.comparison import Comparison
     from steadygrad.analysis.log_formats import chosen_columns
     from steadygrad.analysis.user_logs import read_logs
-    from steadygrad.runs.destination import claim_destination
+    from steadygrad.runs.destination import REPORT_FILES, claim_destination
     from steadygrad.runs.folder import find_runs
 
     chosen = chosen_columns({} if columns is None else columns)
@@ -48,7 +48,7 @@ def report(
             logs |= {log.resolve(): log for log in _find_logs(path)}
 
     folder = output_folder(out)
-    for name in FILE_NAMES:
+    for name in REPORT_FILES:
         if folder and (folder / name).resolve() in logs:
             raise InputError(f"The report would overwrite {folder / name}. Choose another --out.")
 

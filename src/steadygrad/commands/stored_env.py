@@ -1,13 +1,19 @@
 """Making the environment that a stored run was trained on."""
 
+import inspect
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from steadygrad.envs import registry
 from steadygrad.envs.environment import Backend, Environment
+from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
 from steadygrad.policies.task import Task
+from steadygrad.runs.env_args import Withheld
 from steadygrad.runs.folder import RunFolder
+from steadygrad.runs.migrations import stored_args
 
 
 def stored_environment(
@@ -27,12 +33,30 @@ def stored_environment(
                 f"{run.path} was trained on your own environment, {settings['env']}, and opening "
                 f"a run never runs code that it names. Give it again {how_to_name}"
             )
-    name = env if isinstance(env, str) else getattr(env, "__name__", "")
-    same = name.rpartition(":")[2] == settings["env"].rpartition(":")[2]
-    args = (settings["env_args"] if same else {}) | dict(env_args or {})
-    environment = Environment.find(env, args, backend)
-    if not environment.task.same_spaces(Task.from_json(settings["task"])):
+    args = (stored_args(settings) if _is_the_same(env, settings) else {}) | dict(env_args or {})
+    if isinstance(env, partial):
+        args = {k: v for k, v in args.items() if k not in env.keywords or k in (env_args or ())}
+    if withheld := [name for name, value in args.items() if isinstance(value, Withheld)]:
+        raise InputError(
+            f"{run.path} does not hold the value of {' or '.join(withheld)}. Give it again, as "
+            f"--env-arg {withheld[0]}=VALUE or, in Python, in env_args."
+        )
+    environment, trained = Environment.find(env, args, backend), Task.from_json(settings["task"])
+    if not environment.task.same_spaces(trained):
         raise InputError(
             f"{environment.source.name} has other spaces than {run.path} was trained on."
         )
-    return environment
+    return replace(environment, task=environment.task.read_like(trained))
+
+
+def _is_the_same(env: Any, settings: Mapping[str, Any]) -> bool:
+    """Whether it is the environment that the stored arguments are for."""
+    if not isinstance(env, str) and not callable(env):  # a CompiledEnv, which is made already
+        return False
+    name = EnvSource.of(env).name
+    if name == "lambda":  # all have one name, so it must take those arguments too
+        try:
+            inspect.signature(env).bind_partial(**settings["env_args"])
+        except TypeError:
+            return False
+    return name.rpartition(":")[2] == settings["env"].rpartition(":")[2]

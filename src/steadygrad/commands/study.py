@@ -12,14 +12,16 @@ from steadygrad.analysis.tuning_result import Tuning, ranked, trial_table
 from steadygrad.commands.config import config_text
 from steadygrad.commands.training import Request
 from steadygrad.errors import InputError, RunError
-from steadygrad.runs.destination import claim_destination
+from steadygrad.runs import destination
 from steadygrad.runs.files import write_atomically
 from steadygrad.runs.folder import HOME, find_runs, fingerprint, folder_name
+from steadygrad.runs.migrations import identity_1
 from steadygrad.training import search
 from steadygrad.training.arm import Arm
-from steadygrad.training.experiment import check_count, jobs_in
+from steadygrad.training.experiment import Outcome, check_count, jobs_in
 from steadygrad.training.health import DivergedError
 from steadygrad.training.meaning import in_effect
+from steadygrad.training.placement import Job
 from steadygrad.training.recipe import Recipe
 from steadygrad.training.tuning import Score, Search, Settings, Trial
 
@@ -37,9 +39,19 @@ class Study:
             usable.pop("init_std", None)
         self.space = search.space(base, usable, ranges)
         self.out = asked.out or self._default_folder()
-        for run in find_runs(self.out):
+        self.trained = 0  # runs, by this command
+        self._to_clear = self.out if asked.overwrite else None
+        stored = [] if asked.overwrite else find_runs(self.out)
+        # Such a search is replayed as it began: under its defaults, and by the final return.
+        self.in_format_1 = any(run.settings["format"] == 1 for run in stored)
+        if metric == "score" and (self.in_format_1 or self.defaults.eval_episodes == 0):
+            self.metric = "final"
+        for run in stored:
             if run.path.parent.parent not in (self.out / TRIALS, self.out / FRESH):
-                raise InputError(f"{self.out} holds another run, {run.path}. Choose another --out.")
+                raise InputError(
+                    f"{self.out} holds another run, {run.path}. Choose another --out, or "
+                    "replace it with --overwrite."
+                )
 
     def run(self, trials: int, parallel: int, fresh_seeds: int) -> Tuning:
         seeds, began = self.asked.seeds, time.perf_counter()
@@ -51,20 +63,37 @@ class Study:
             ran = any(self.out.glob(f"{TRIALS}/*"))
             raise (RunError if ran else InputError)(f"Every trial failed. {best.problem}")
 
-        winner, config = self.base.replace(**best.settings), self.out / "best.toml"
-        write_atomically(self.out / "trials.csv", trial_table(tried, self.metric).csv().encode())
-        write_atomically(config, self._config(winner).encode())
         finalists = {"tuned": best.settings, "defaults": {}}
         arms = {self._arm(chosen, label): _folder(chosen) for label, chosen in finalists.items()}
-        jobs = jobs_in(arms, range(seeds.stop, seeds.stop + fresh_seeds))
-        confirmation = Comparison.saved(self.asked.experiment.add(jobs, self.out / FRESH), began)
-        return Tuning(winner, tried, self.space, self.metric, confirmation, config, searching.study)
+        was_complete = (self.out / FRESH / "table.csv").exists()
+        outcome = self._train(jobs_in(arms, range(seeds.stop, seeds.stop + fresh_seeds)), FRESH)
+        if was_complete and not self.trained and self.defaults.inputs is not None:
+            raise destination.old_result(self.out)
+        tuning = Tuning(
+            self.base.replace(**best.settings),
+            self.base,
+            tried,
+            self.space,
+            self.metric,
+            Comparison.saved(outcome, began),
+            self.out / "best.toml",
+            searching.study,
+        )
+        write_atomically(self.out / "trials.csv", trial_table(tried, self.metric).csv().encode())
+        write_atomically(tuning.config, self._config(tuning.recipe).encode())
+        return tuning
+
+    def _train(self, jobs: list[Job], folder: str) -> Outcome:
+        clear, self._to_clear = self._to_clear, None
+        outcome = self.asked.experiment.add(jobs, self.out / folder, clear)
+        self.trained += len(jobs) - outcome.reused
+        return outcome
 
     def _play(self, trials: list[Trial], seed: int) -> list[Score]:
         # Trials with the same settings share their runs.
         distinct = {_folder(trial.settings): trial for trial in reversed(trials)}
         arms = {self._arm(t.settings, f"trial {t.number}"): name for name, t in distinct.items()}
-        outcome = self.asked.experiment.add(jobs_in(arms, [seed]), self.out / TRIALS)
+        outcome = self._train(jobs_in(arms, [seed]), TRIALS)
         if not any(isinstance(error, DivergedError) for error in outcome.errors.values()):
             outcome.raise_if_all_failed()  # such as a full disk, for which no setting is to blame
         folders = dict(zip(distinct, outcome.folders, strict=True))
@@ -72,26 +101,39 @@ class Study:
         def score(trial: Trial) -> Score:
             folder = folders[_folder(trial.settings)]
             (scored,) = score_seeds([folder.history()])
-            if folder.path in outcome.errors or scored.final is None or scored.auc is None:
+            measured = {"score": scored.score, "final": scored.final, "auc": scored.auc}
+            first = measured[self.metric]
+            if folder.path in outcome.errors or first is None:
                 trial.problem = str(outcome.errors.get(folder.path, "No episode ended."))
                 return None
-            pair = scored.final, scored.auc
-            return pair if self.metric == "final" else pair[::-1]
+            return first, measured["final" if self.metric == "auc" else "auc"] or 0.0
 
         return [score(trial) for trial in trials]
 
     def _arm(self, settings: Settings, label: str = "") -> Arm:
         recipe, defaults = self.base.replace(**settings, label=label), self.defaults
-        return Arm.of(defaults.environment, recipe, defaults.budget, self.arguments["init"])
+        environment, init = defaults.environment, self.arguments["init"]
+        arm = Arm.of(environment, recipe, defaults.budget, init, defaults.eval_episodes)
+        return arm.under_format_1() if self.in_format_1 else arm
 
     def _default_folder(self) -> Path:
         """The same command finds the same one again, unless it was given Python objects."""
         name = self.asked.name(f"tune-{self.base.name}")
         if not self.asked.described:
-            return claim_destination(name)
-        settings = self.defaults.settings(self.asked.seeds.start)
-        identity = fingerprint(settings), settings["code"], self.metric, len(self.asked.seeds)
-        return HOME / f"{name}-{_digest([identity, {k: str(v) for k, v in self.space.items()}])}"
+            return destination.claim_destination(name)
+
+        def folder(settings: dict[str, Any], metric: str) -> Path:
+            identity = fingerprint(settings), settings["code"], metric, len(self.asked.seeds)
+            return (
+                HOME / f"{name}-{_digest([identity, {k: str(v) for k, v in self.space.items()}])}"
+            )
+
+        seed, metric_1 = self.asked.seeds.start, "final" if self.metric == "score" else self.metric
+        earlier = folder(identity_1(self.defaults.under_format_1().settings(seed)), metric_1)
+        # It is named by what was asked, so that a change of defaults does not lose it.
+        settings = self.defaults.settings(seed)
+        asked = settings | {"recipe": settings["asked"], "task": None}
+        return earlier if earlier.exists() else folder(asked, self.metric)
 
     def _config(self, winner: Recipe) -> str:
         budget, given = self.defaults.budget, self.arguments

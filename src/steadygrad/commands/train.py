@@ -23,6 +23,8 @@ def train(
     seed: int = 0,
     seeds: int = 1,
     out: str | Path | None = None,
+    overwrite: bool = False,
+    eval_episodes: int | None = None,
     env_args: Mapping[str, Any] | None = None,
     backend: Literal["auto", "compiled", "envpool", "gymnasium"] = "auto",
     workers: int | None = None,
@@ -48,6 +50,9 @@ def train(
         seeds: How many seeds.
         out: The folder for the results, by default one under ./runs. The same command
             continues an unfinished run.
+        overwrite: Replace the runs that the folder holds.
+        eval_episodes: Fresh episodes that each final policy plays for its score. By default, up
+            to 100, for about a twentieth of the steps. 0 leaves the score out.
         env_args: Arguments for the environment.
         backend: How the environment runs. auto takes the fastest that is the same task.
         workers: Processes for a host environment's copies. By default a timing decides.

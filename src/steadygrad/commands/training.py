@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from steadygrad.commands.arguments import duration, output_folder, whole_number
+from steadygrad.commands.arguments import duration, episode_count, output_folder, whole_number
 from steadygrad.envs.environment import Backend, Environment
 from steadygrad.errors import InputError
 from steadygrad.runs.board import require_tensorboard
@@ -30,6 +30,7 @@ class Request:
     arms: list[Arm]
     seeds: range
     out: Path | None
+    overwrite: bool
     experiment: Experiment
     # Whether text names all of it. Two Python objects can look alike in the settings, and differ.
     described: bool
@@ -48,6 +49,8 @@ def request(
     seed: Any,
     seeds: Any,
     out: str | Path | None,
+    overwrite: bool,
+    eval_episodes: Any,
     env_args: Mapping[str, Any] | None,
     backend: Backend,
     workers: Any,
@@ -78,15 +81,19 @@ def request(
     if needed and not (isinstance(env, str) and "Pong" in env):
         raise InputError(f"pong-reinforce is for Pong alone, such as ALE/Pong-v5, not {env}.")
     env_args = needed | dict(env_args or {})
-    environment = Environment.find(env, env_args, backend, workers, expected_steps(budget))
-    environment = replace(environment, timeout=duration("step_timeout", step_timeout))
-    arms = [Arm.of(environment, recipe, budget, init) for recipe in recipes]
+    if eval_episodes is not None:
+        eval_episodes = episode_count("eval_episodes", eval_episodes, least=0)
+    timeout = duration("step_timeout", step_timeout)
+    environment = Environment.find(env, env_args, backend, workers, expected_steps(budget), timeout)
+    arms = [Arm.of(environment, recipe, budget, init, eval_episodes) for recipe in recipes]
     described = isinstance(env, str) and not any(recipe.own_parts for recipe in recipes)
     folder = output_folder(out)
 
     here = nullcontext(Local(machine.cores()))
     with here if ray is None else cluster.connected(ray) as placement:
-        yield Request(arms, seed_range, folder, Experiment(placement, control), described)
+        yield Request(
+            arms, seed_range, folder, overwrite, Experiment(placement, control), described
+        )
 
 
 def run_training(env: Any, recipes: Sequence[Recipe], **options: Any) -> Outcome:
@@ -94,7 +101,7 @@ def run_training(env: Any, recipes: Sequence[Recipe], **options: Any) -> Outcome
     with request(env, recipes, **options) as asked:
         name = asked.name(str(recipes[0]) if len(recipes) == 1 else "compare")
         jobs = jobs_for(asked.arms, asked.seeds)
-        outcome = asked.experiment.run(jobs, asked.out, name, asked.described)
+        outcome = asked.experiment.run(jobs, asked.out, name, asked.described, asked.overwrite)
     outcome.raise_if_all_failed()
     return outcome
 

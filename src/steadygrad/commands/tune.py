@@ -21,7 +21,7 @@ def tune(
     *,
     trials: int = 32,
     search: str | Sequence[str] | Mapping[str, Any] | None = None,
-    metric: Literal["final", "auc"] = "final",
+    metric: Literal["score", "final", "auc"] = "score",
     fresh_seeds: int = 5,
     parallel: int = 4,
     **options: Any,
@@ -33,7 +33,8 @@ def tune(
         recipe: NAME or NAME:key=value,key=value. The settings given here stay fixed.
         trials: How many settings to try. Each trains on up to --seeds seeds.
         search: KEY=LOW..HIGH or KEY=A|B|C, to add to the usual ranges or to replace one.
-        metric: What to maximise: the final return, or the area under the curve.
+        metric: What to maximise: the score, the final return of training, or the area under its
+            curve.
         fresh_seeds: How many seeds, unseen by the search, confirm the winner.
         parallel: How many trials are proposed and trained together.
     """
@@ -42,8 +43,8 @@ def tune(
     base = Recipe.of(recipe)
     trials, parallel = whole_number("trials", trials), whole_number("parallel", parallel)
     fresh_seeds = whole_number("fresh_seeds", fresh_seeds, least=2)
-    if metric not in ("final", "auc"):
-        raise InputError(f"metric must be final or auc, not {metric}.")
+    if metric not in ("score", "final", "auc"):
+        raise InputError(f"metric must be score, final or auc, not {metric}.")
     import_extra("optuna", "tune", "tune")
 
     from steadygrad.commands.study import Study

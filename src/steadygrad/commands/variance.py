@@ -62,7 +62,7 @@ def variance(
     from steadygrad.commands.stored_env import stored_environment
     from steadygrad.envs.environment import Environment
     from steadygrad.runs.destination import claim_destination
-    from steadygrad.runs.folder import find_run
+    from steadygrad.runs.folder import env_title, find_run
     from steadygrad.training.recipe import Recipe
 
     if not (asked := Recipe.several(recipes)):
@@ -80,7 +80,8 @@ def variance(
         environment = stored_environment(run, env, env_args, backend, how_to_name=how)
 
     lineup = Lineup.of(environment, asked, run.path if run else None, episodes)
-    title = f"Gradients on {environment.source.name} at {run.path if run else 'a fresh policy'}"
+    name = env_title(environment.source.name, environment.source.args)
+    title = f"Gradients on {name} at {run.path if run else 'a fresh policy'}"
     reading = measure(lineup, Amounts(*counts), seed, title)
     reading.save(folder or claim_destination("variance"))
     return reading

@@ -116,7 +116,9 @@ class CompiledSampler:
         for _ in batch:
             reset = jax.vmap(reset)
         # The state's types must not change on the first step, as weakly typed constants would.
-        return jax.tree.map(lambda x: x if is_key(x) else x.astype(x.dtype), reset(split(key, batch)))
+        return jax.tree.map(
+            lambda x: x if is_key(x) else x.astype(x.dtype), reset(split(key, batch))
+        )
 
     def _step(self, state: Any, command: Observation, keys: PRNGKeyArray) -> tuple[Any, Any, Any]:
         action = self.task.actions.nest(command)

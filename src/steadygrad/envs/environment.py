@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, get_args
 import gymnasium as gym
 import jax
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
 from steadygrad.envs import main_thread
 from steadygrad.envs.backends import envpool_pays, open_simulator, random_actions
@@ -22,15 +23,17 @@ from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.envs.source import EnvSource
 from steadygrad.envs.vector import VectorAdapter
 from steadygrad.errors import InputError, RunError
+from steadygrad.fingerprints import fingerprints, names_a_file
 from steadygrad.policies.agent import Architecture
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.spaces import Arrays
 from steadygrad.policies.task import Task
 from steadygrad.randomness import as_key
-from steadygrad.user_code import load_module
+from steadygrad.user_code import load_module, load_object
 
 Backend = Literal["auto", "compiled", "envpool", "gymnasium"]
 
+MOST_PLAYING = 16
 # Where each environment needs a process of its own: how many by default, and at most.
 USUAL_PROCESSES, MOST_PROCESSES = 8, 128
 
@@ -47,6 +50,8 @@ class Environment:
     timeout: float = 300
     finding: Finding = Finding(Sharing.NOTHING)  # noqa: RUF009
     can_cut: bool = True  # whether one environment's episode can be ended early
+    # Hashes of all that can be seen of the user's code and data. None if there is none.
+    inputs: dict[str, str] | None = None
     _lengths: dict[int, int | None] = field(default_factory=dict)
 
     @classmethod
@@ -59,7 +64,7 @@ class Environment:
         expected_steps: int = 0,
         timeout: float = 300,
     ) -> Self:
-        """Make the environment once, to learn its task and to fail early."""
+        """Make the environment, to learn its task and to fail early."""
         if backend not in get_args(Backend):
             raise InputError(f"The backend is {backend!r}. Use {', '.join(get_args(Backend))}.")
         if isinstance(env, CompiledEnv):  # it has no state of its own, so one object will do
@@ -70,9 +75,32 @@ class Environment:
         else:
             source = EnvSource.of(env, env_args)
 
-        probe = source.make()
         location = source.name.rpartition(":")[0]
         named_by = load_module(location) if location else source.factory
+        roots = {f"env_args.{name}": value for name, value in source.args.items()}
+        if not source.id:
+            roots["the environment"] = _definition(env)
+        before = fingerprints(roots)
+        found = cls._probed(source, named_by, backend, workers, expected_steps, timeout)
+        if source.id and all(map(_is_plain, source.args.values())):
+            return found
+        # What the environment changes as it runs is its state, not something that it was given.
+        inputs = {k: v for k, v in fingerprints(roots).items() if before.get(k, v) == v}
+        for number, digest in enumerate(found.finding.behaviour, 1):
+            inputs[f"what the environment does in trial {number}"] = digest
+        return dataclasses.replace(found, inputs=inputs)
+
+    @classmethod
+    def _probed(
+        cls,
+        source: EnvSource,
+        named_by: Any,
+        backend: Backend,
+        workers: int | None,
+        expected_steps: int,
+        timeout: float,
+    ) -> Self:
+        probe = source.make()
         code = () if source.id else (named_by, type(getattr(probe, "unwrapped", probe)))
         compiled = probe if isinstance(probe, CompiledEnv) else _twin(source, probe)
         if isinstance(probe, CompiledEnv):
@@ -81,7 +109,9 @@ class Environment:
             probe.close()
 
         if compiled is not None and backend in ("auto", "compiled"):
-            return cls(source, "compiled", read_task(compiled), compiled, code, workers=workers)
+            return cls(
+                source, "compiled", read_task(compiled), compiled, code, None, workers, timeout
+            )
         if backend == "compiled":
             raise InputError(
                 f"{source.name} has no compiled twin{' with these arguments' * bool(source.args)}. "
@@ -108,7 +138,9 @@ class Environment:
                 finding = find_sharing(source, partial(_in_one_process, workers, timeout))
         if finding.sharing in (Sharing.GENERATORS, Sharing.STATE, Sharing.UNKNOWN):
             source = dataclasses.replace(source, uses_global_generators=True)
-        return cls(source, backend, task, None, code, own_copies, workers, timeout, finding, can_cut)
+        return cls(
+            source, backend, task, None, code, own_copies, workers, timeout, finding, can_cut
+        )
 
     @property
     def usual_envs(self) -> int | None:
@@ -116,6 +148,10 @@ class Environment:
         if self.finding.sharing is Sharing.ONE_INSTANCE:
             return 1
         return USUAL_PROCESSES if self.finding.sharing in (Sharing.STATE, Sharing.UNKNOWN) else None
+
+    def envs_for(self, episodes: int) -> int:
+        """How many environments to make on the host, to play that many whole episodes."""
+        return self.own_copies or min(episodes, self.usual_envs or MOST_PLAYING)
 
     @property
     def one_seed_at_a_time(self) -> bool:
@@ -189,16 +225,40 @@ class Environment:
         return _for_users_code(start, self.workers)
 
 
+def _definition(env: Any) -> Any:
+    """The class, function or registration that the user named."""
+    if not isinstance(env, str):
+        return env
+    name = env.rpartition(":")[2]
+    if name not in gym.registry:
+        return load_object(env)
+    spec = gym.registry[name]
+    with suppress(Exception):  # making it will say why
+        return spec, load_env_creator(spec.entry_point)  # type: ignore[arg-type]
+    return spec
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether an argument is all there is to know: no object, and no file."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | None) or (type(value) is str and not names_a_file(value))
+
+
 def _for_users_code(start: partial[Simulator], workers: int | None) -> Simulator:
     simulator = start(workers=workers)
     simulator.on_main_thread = isinstance(simulator, InProcess | VectorAdapter)
     return simulator
 
 
-def _in_one_process(workers: int | None, timeout: float, source: EnvSource, copies: int) -> Simulator:
+def _in_one_process(
+    workers: int | None, timeout: float, source: EnvSource, copies: int
+) -> Simulator:
     """A worker's, if the user asks for workers: that is where a crash or a hang is caught."""
     workers = min(workers or 0, 1)
-    return open_simulator(source, copies, workers=workers, timeout=timeout, cores=1, expected_steps=0)
+    return open_simulator(
+        source, copies, workers=workers, timeout=timeout, cores=1, expected_steps=0
+    )
 
 
 def _check_subenvs(source: EnvSource, vector: gym.vector.VectorEnv) -> None:

@@ -1,5 +1,8 @@
 """A private copy of NumPy's and Python's global random generators for each environment."""
 
+# NumPy's stubs leave out get_bit_generator and set_bit_generator.
+# mypy: disable-error-code="attr-defined"
+
 import random
 from collections.abc import Callable
 from functools import partial

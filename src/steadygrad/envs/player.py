@@ -20,6 +20,7 @@ from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.errors import RunError
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
+from steadygrad.policies.policy import Policy
 from steadygrad.policies.spaces import Arrays
 from steadygrad.policies.task import Task
 from steadygrad.randomness import Stream, as_key, environment_seeds, generator, split, zeros_like
@@ -44,6 +45,13 @@ def episode_cap(time_limit: int | None, longest_in_training: int) -> int:
     while cap < longest_in_training:
         cap *= 10
     return time_limit or cap
+
+
+def acting(policy: Policy, simulator: Simulator, greedy: bool) -> Act:
+    # Whether a mask inside the observation counts is for the policy to say.
+    return lambda now, rng: policy.commands(
+        now.observation, now.mask if simulator.masked else None, None if greedy else rng
+    )
 
 
 def play_on_host(
@@ -86,11 +94,11 @@ class CompiledPlayer:
         rng = generator(seed, Stream.EVALUATION)
 
         def steps(playing: Bool[np.ndarray, " envs"]) -> Iterator[Steps]:
-            position, fresh = self._blank_position(), np.True_
+            position, fresh = self._blank_position(), np.array(True)
             while True:
                 bits = rng.integers(2**32, size=2, dtype=np.uint32)
                 position, *rows = self._steps(agent, position, bits, fresh)
-                (reward, ended), fresh = map(np.asarray, rows), np.False_
+                (reward, ended), fresh = map(np.asarray, rows), np.array(False)
                 yield reward, np.ones_like(ended), ended
 
         return _play(steps, self._sampler.plan.copies, episodes, cap, stopping)

@@ -35,7 +35,7 @@ def _observations(trial: Trial) -> Iterator[str]:
         if part.kind == "box" and len(part.shape) >= 3 and part.size >= SMALLEST_PICTURE:
             yield (
                 f"{_name(part)} is read as {part.size:,} separate numbers. If it is an image, "
-                "declare it as uint8 from 0 to 255, and it will go through a CNN."
+                "declare it as uint8 from 0 to 255, or use network=cnn."
             )
     constant = all(np.array_equal(low, high) for low, high in trial.extremes.values())
     if constant and max(episode.length for episode in trial.episodes) > 1:

@@ -120,5 +120,3 @@ class _DtypeWatcher(gym.ObservationWrapper):
                 if isinstance(leaf := part.pick(observation), np.ndarray):
                     self._seen.add((part, leaf.dtype.name))
         return observation
-
-

@@ -9,7 +9,6 @@ from jaxtyping import Bool, Shaped
 from steadygrad.errors import InputError
 from steadygrad.policies.parts import Part, as_numbers
 
-
 MASK_KEY = "action_mask"
 
 

@@ -44,15 +44,15 @@ class Spread(NamedTuple):
     Outliers hardly move it, and it does not shrink for a feature that is nearly always the same.
     """
 
-    count: Float[Array, " features"]
+    seen: Float[Array, " features"]
     mean_log: Float[Array, " features"]
 
     @property
     def size(self) -> Float[Array, " features"]:
-        return jnp.where(self.count > 0, jnp.exp(self.mean_log), 0)
+        return jnp.where(self.seen > 0, jnp.exp(self.mean_log), 0)
 
     def including(self, distances: Float[Array, "rows features"]) -> Self:
-        count = self.count + (distances > 0).sum(0)
+        count = self.seen + (distances > 0).sum(0)
         changes = jnp.where(distances > 0, jnp.log(distances) - self.mean_log[None], 0)
         return type(self)(count, self.mean_log + changes.sum(0) / jnp.maximum(count, 1))
 

@@ -56,8 +56,7 @@ class Layout:
     def split(self, value: Any, batch_ndim: int = 0) -> Arrays:
         """Fresh arrays in the host's dtypes, from a member of the space or a batch of members."""
         arrays = tuple(
-            part.check(part.pick(value), batch_ndim).astype(part.host_dtype)
-            for part in self.parts
+            part.check(part.pick(value), batch_ndim).astype(part.host_dtype) for part in self.parts
         )
         if batch_ndim and len(batches := {array.shape[:batch_ndim] for array in arrays}) > 1:
             raise InputError(f"The parts have different batch shapes: {sorted(batches)}.")

@@ -11,7 +11,6 @@ from steadygrad.policies.masks import mask_from, mask_parts
 from steadygrad.policies.parts import LARGEST_REAL_BOUND
 from steadygrad.policies.spaces import Arrays, Layout
 
-
 READING = "largest_bound", "pads_images", "finds_masks"
 
 

@@ -1,15 +1,22 @@
 """Choosing the folder for a command's runs, without ever overwriting others."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from steadygrad.credentials import shown_args
 from steadygrad.errors import InputError
+from steadygrad.runs.env_args import decode_args
 from steadygrad.runs.files import writing
-from steadygrad.runs.folder import IDENTITY, RunFolder, find_runs, numbered_folders
+from steadygrad.runs.folder import IDENTITY, RunFolder, find_runs, numbered_folders, run_folders
+from steadygrad.runs.migrations import same_args
 
 Planned = Mapping[Path, dict[str, Any]]  # each run's settings, by its path within the destination
+
+
+REPORT_FILES = "table.md", "table.csv", "curves.png", "report.html"
 
 
 def check_destination(out: Path, planned: Planned) -> None:
@@ -20,18 +27,17 @@ def check_destination(out: Path, planned: Planned) -> None:
         expected = planned.get(place)
         if expected is None and place.name and place.parent in arms:
             expected = arms[place.parent] | {"seed": run.settings["seed"]}
-        difference = _difference(run.settings, expected) if expected else "this command lacks it"
+        difference = _difference(run, expected) if expected else "this command lacks it"
         if difference:
+            hint = " (--init starts from a trained policy)" if "budget" in difference else ""
             raise InputError(
-                f"{out} already holds another run, {run.path}: {difference}. Choose another --out"
-                f"{' (--init starts from a trained policy)' * ('budget' in difference)}."
+                f"{out} already holds another run, {run.path}: {difference}. Choose another "
+                f"--out{hint}, or replace it with --overwrite. `steadygrad report {out}` shows it."
             )
+        if expected and run.status().status == "finished" and (what := changed(run, expected)):
+            raise old_result(out, f"{run.path} was trained before {what} last changed.")
     for place in planned:
         if old := existing.get(place):
-            if old.status()["status"] == "finished" and code_changed(old, planned[place]):
-                raise InputError(
-                    f"{old.path} was trained before your code last changed. Choose another --out."
-                )
             with old.locked():
                 pass
         elif any((out / place).glob("[!.]*")):
@@ -45,26 +51,62 @@ def check_arms(out: Path, planned: Planned) -> None:
         check_destination(out / arm, own)
 
 
-def unfinished_destination(name: str, planned: Planned) -> Path | None:
-    """The default folder in which this same command was interrupted or failed, if there is one."""
-    for out in itertools.takewhile(Path.exists, numbered_folders(name)):
-        runs = [RunFolder(out / place) for place in planned]
-        try:
-            same = all(
-                run.settings_file.exists() and not code_changed(run, settings)
-                for run, settings in zip(runs, planned.values(), strict=True)
-            )
-            if same and any(run.status()["status"] in ("unfinished", "failed") for run in runs):
-                check_destination(out, planned)
-                return out
-        except InputError:
-            continue
-    return None
+def old_result(out: Path, reason: str = "") -> InputError:
+    """The refusal to give a finished result as that of a command which may mean something else."""
+    reason = reason or (
+        f"{out} holds a finished result of your own code, objects or files, and nothing can show "
+        "that they are still the same."
+    )
+    return InputError(
+        f"{reason} See it with `steadygrad report {out}`, replace it with --overwrite, or choose "
+        "another --out."
+    )
 
 
-def code_changed(run: RunFolder, asked: dict[str, Any]) -> bool:
-    """Whether the user's environment, estimator or network has been edited since the run began."""
-    return run.settings.get("code") != asked["code"]
+def changed(run: RunFolder, asked: dict[str, Any]) -> str:
+    """What is known to differ, since the run began, in the user's code and data, if anything."""
+    if run.settings.get("code") != asked["code"]:
+        return "your code"
+    before, now = run.settings.get("inputs") or {}, asked["inputs"] or {}
+    return next((name for name in now if before.get(name, now[name]) != now[name]), "")
+
+
+def check_unlocked(out: Path) -> None:
+    for run in run_folders(out):
+        with run.locked():
+            pass
+
+
+def clear(out: Path) -> None:
+    """Delete the runs in a folder, and the reports on them. Any other file stays."""
+    check_unlocked(out)
+    runs = run_folders(out)
+    for run in runs:
+        run.remove()
+    above = {folder for run in runs for folder in run.path.parents if folder.is_relative_to(out)}
+    for folder in sorted(above, reverse=True):
+        with writing(folder):
+            for name in REPORT_FILES:
+                (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def default_destinations(name: str) -> Iterator[Path]:
+    """The default folders of this name that exist."""
+    return itertools.takewhile(Path.exists, numbered_folders(name))
+
+
+def was_interrupted(out: Path, planned: Planned) -> bool:
+    """Whether this same command stopped or failed in that folder."""
+    runs = {RunFolder(out / place): settings for place, settings in planned.items()}
+    try:
+        if all(run.settings_file.exists() and not changed(run, runs[run]) for run in runs):
+            check_destination(out, planned)
+            return any(run.status().status in ("unfinished", "failed") for run in runs)
+    except InputError:
+        pass
+    return False
 
 
 def claim_destination(name: str) -> Path:
@@ -80,9 +122,16 @@ def claim_destination(name: str) -> Path:
     return out
 
 
-def _difference(stored: dict[str, Any], asked: dict[str, Any]) -> str:
-    for key in IDENTITY:
-        if stored[key] == asked[key]:
+def _difference(run: RunFolder, asked: dict[str, Any]) -> str:
+    stored = run.settings
+    if stored["env"] == asked["env"] and not same_args(stored, asked["env_args"]):
+        before, now = (shown_args(decode_args(s["env_args"])) or "none" for s in (stored, asked))
+        return f"its env_args are {before}, not {now}"
+    # The host's two back ends can take over each other's checkpoints.
+    on_host = "compiled" not in (stored["backend"], asked["backend"])
+    may_move = on_host and run.status().status != "finished"
+    for key in IDENTITY if may_move else (*IDENTITY, "backend"):
+        if key == "env_args" or stored[key] == asked[key]:
             continue
         if key == "task":
             return "its environment has other spaces or another time limit"
@@ -90,7 +139,7 @@ def _difference(stored: dict[str, Any], asked: dict[str, Any]) -> str:
             return ", ".join(
                 f"its {name} is {stored[key].get(name, 'unused')}, not {value}"
                 for name, value in (dict.fromkeys(stored[key], "unused") | asked[key]).items()
-                if stored[key].get(name) != value
+                if stored[key].get(name, "unused") != value
             )
         return f"its {key} is {_words(stored[key])}, not {_words(asked[key])}"
     return ""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from steadygrad.errors import InputError, RunError
+from steadygrad.runs.migrations import check_format
 
 
 @contextmanager
@@ -62,8 +64,9 @@ def read_json(path: Path) -> Any:
 
 
 def pack_arrays(arrays: Mapping[str, Any], about: Any) -> bytes:
-    """Safetensors bytes, with JSON data in their header."""
+    """Safetensors bytes, with JSON data and a checksum in their header."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    about = about | {"checksum": _checksum(contiguous, about)}
     return safetensors.numpy.save(contiguous, {"steadygrad": json.dumps(about)})
 
 
@@ -73,6 +76,18 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
             about = (file.metadata() or {}).get("steadygrad")
             if about is None:
                 raise InputError(f"{path} was not written by steadygrad.")
-            return {name: file.get_tensor(name) for name in file.offset_keys()}, json.loads(about)
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        about = json.loads(about)
     except (OSError, json.JSONDecodeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is cut off or damaged: {error}.") from error
+    check_format(about, path)
+    if about["format"] > 1 and about.pop("checksum", None) != _checksum(arrays, about):
+        raise InputError(f"{path} is damaged: it does not match its checksum.")
+    return arrays, about
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], about: Any) -> int:
+    checksum = zlib.crc32(json.dumps(about).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return checksum

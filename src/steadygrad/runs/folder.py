@@ -4,27 +4,57 @@ import hashlib
 import itertools
 import json
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
+from jaxtyping import Shaped
+from pydantic import BaseModel, ValidationError
 
-from steadygrad.errors import InputError
+from steadygrad.credentials import shown_args
+from steadygrad.errors import InputError, redacted
+from steadygrad.runs.env_args import decode_args
 from steadygrad.runs.files import read_json, write_atomically, write_json, writing
-from steadygrad.runs.history import Budget, History
+from steadygrad.runs.history import Budget, History, Score, Status
 from steadygrad.runs.logs import read_episodes
+from steadygrad.runs.migrations import FORMAT, check_format, migrate_settings
 
-FORMAT = 1
 HOME = Path("runs")
 # Two runs that agree on these are the same run.
 IDENTITY = ("env", "env_args", "task", "budget", "seed", "recipe", "init")
 LONGEST_NAME = 80
 
 Files = dict[str, bytes]  # by path within the folder
+
+
+class RunStatus(BaseModel):
+    """status.json: how far a run had come when it last saved."""
+
+    status: Status
+    steps: int
+    episodes: int
+    notes: list[str]
+    score: Score | None = None
+
+
+class _Settings(BaseModel):
+    """What every reader of settings.json relies on."""
+
+    label: str
+    seed: int
+    env: str
+    env_id: Any
+    env_args: dict[str, Any]
+    budget: Budget
+    init: str | None
+    recipe: dict[str, Any]
+    task: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -47,12 +77,31 @@ class RunFolder:
     def metrics_file(self) -> Path:
         return self.path / "metrics.csv"
 
+    @property
+    def status_file(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def checkpoint_files(self) -> tuple[Path, Path]:
+        """The latest, and the one before."""
+        return self.path / "checkpoint.safetensors", self.path / "checkpoint.previous.safetensors"
+
     @cached_property
     def settings(self) -> dict[str, Any]:
-        settings = read_json(self.settings_file)
-        check_format(settings, self.settings_file)
-        if missing := {*IDENTITY, "label", "env_id"} - settings.keys():
-            raise InputError(f"{self.settings_file} lacks {', '.join(sorted(missing))}.")
+        """In the present format."""
+        with _checking(self.settings_file):
+            _Settings.model_validate(self._stored_settings)
+            settings = migrate_settings(self._stored_settings)
+            decode_args(settings["env_args"])
+        return settings
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self._stored_settings)
+
+    @cached_property
+    def _stored_settings(self) -> dict[str, Any]:
+        check_format(settings := read_json(self.settings_file), self.settings_file)
         return settings
 
     def create(self, settings: dict[str, Any]) -> None:
@@ -61,30 +110,52 @@ class RunFolder:
         if not self.settings_file.exists():
             write_json(self.settings_file, {"format": FORMAT, **settings})
 
-    def status(self) -> dict[str, Any]:
-        """How far the run had come when it last saved."""
-        file = self.path / "status.json"
-        start = {"status": "unfinished", "steps": 0, "episodes": 0, "notes": []}
-        return start | (read_json(file) if file.exists() else {})
+    def status(self) -> RunStatus:
+        if not self.status_file.exists():
+            return RunStatus(status="unfinished", steps=0, episodes=0, notes=[])
+        stored = read_json(self.status_file)
+        with _checking(self.status_file):
+            return RunStatus.model_validate(stored)
 
-    def write_status(self, **status: Any) -> None:
-        write_json(self.path / "status.json", status)
+    def write_status(self, status: RunStatus) -> None:
+        notes = list(map(redacted, status.notes))
+        write_json(self.status_file, status.model_dump() | {"notes": notes})
+
+    def episodes(self) -> Shaped[np.ndarray, " rows"]:
+        """The rows of episodes.csv. A finished run must have all that it counted."""
+        rows, status = read_episodes(self.episodes_file), self.status()
+        if status.status == "finished" and len(rows) != status.episodes:
+            raise InputError(
+                f"{self.episodes_file} is damaged: it has {len(rows):,} episodes, and the run "
+                f"finished with {status.episodes:,}."
+            )
+        return rows
 
     def history(self) -> History:
-        steps, episodes, returns = read_episodes(self.episodes_file)
-        settings, status = self.settings, self.status()
-        args = ", ".join(f"{key}={value}" for key, value in settings["env_args"].items())
+        rows, settings, status = self.episodes(), self.settings, self.status()
         return History(
             settings["label"],
             settings["seed"],
-            returns,
-            steps,
-            episodes,
+            rows["return"],
+            rows["step"],
+            rows["episode"],
             Budget(**settings["budget"]),
-            steps_used=max([status["steps"], *steps[-1:].tolist()]),
-            status=status["status"],
-            env=f"{settings['env']} ({args})" if args else settings["env"],
+            steps_used=max([status.steps, *rows["step"][-1:].tolist()]),
+            status=status.status,
+            env=env_title(settings["env"], decode_args(settings["env_args"])),
+            score=status.score.mean if status.score else None,
         )
+
+    def remove(self) -> None:
+        """Delete what a run writes, and leave any other file. Without settings it is no run."""
+        written = self.status_file, *self.checkpoint_files, self.policy_file
+        with self.locked(), writing(self.path):
+            shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
+            for file in (*written, self.episodes_file, self.metrics_file, self.settings_file):
+                file.unlink(missing_ok=True)
+        with suppress(OSError):
+            (self.path / ".lock").unlink(missing_ok=True)
+            self.path.rmdir()
 
     def contents(self) -> Files:
         files = (file for file in self.path.rglob("[!.]*") if file.is_file())
@@ -112,11 +183,21 @@ class RunFolder:
             lock.release()
 
 
-def check_format(data: Any, path: Path) -> None:
-    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
-        raise InputError(f"{path} was not written by steadygrad.")
-    if data["format"] > FORMAT:
-        raise InputError(f"{path} has format {data['format']}. Upgrade steadygrad to open it.")
+@contextmanager
+def _checking(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        place, problem = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        raise InputError(f"{path} is damaged. {': '.join([*map(str, place), problem])}.") from None
+    except (LookupError, TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{path} is damaged: {error!r}.") from error
+
+
+def env_title(name: str, args: dict[str, Any]) -> str:
+    return f"{name} ({shown_args(args)})" if args else name
 
 
 def fingerprint(settings: dict[str, Any]) -> str:
@@ -125,7 +206,12 @@ def fingerprint(settings: dict[str, Any]) -> str:
 
 
 def find_runs(path: Path) -> list[RunFolder]:
-    """Every run at or below the path, with seed-2 before seed-10."""
+    """Every run at or below the path, by arm, with seed-2 before seed-10."""
+    return sorted(run_folders(path), key=lambda run: run.settings.get("arm", 0))
+
+
+def run_folders(path: Path) -> list[RunFolder]:
+    """The same, in order of name and without opening them."""
 
     def order(file: Path) -> list[str]:
         return [
@@ -134,8 +220,11 @@ def find_runs(path: Path) -> list[RunFolder]:
 
     runs = (RunFolder(file.parent) for file in sorted(path.rglob("settings.json"), key=order))
     # Other programs have files of this name too.
-    found = [run for run in runs if b'"steadygrad"' in run.settings_file.read_bytes()]
-    return sorted(found, key=lambda run: run.settings.get("arm", 0))
+    return [
+        run
+        for run in runs
+        if run.checkpoint_files[0].exists() or b'"steadygrad"' in run.settings_file.read_bytes()
+    ]
 
 
 def find_run(path: str | Path) -> RunFolder:

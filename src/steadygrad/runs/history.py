@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float, Int
 
-Unit = Literal["steps", "episodes"]
+Unit = Literal["steps", "episodes", "logged steps"]
 Status = Literal["finished", "unfinished", "diverged", "failed"]
 
 
@@ -19,6 +19,16 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Score:
+    """The final policy's mean return on fresh episodes."""
+
+    mean: float
+    episodes: int
+    capped: int  # how many of them were stopped after `max_steps`
+    max_steps: int
+
+
+@dataclass(frozen=True)
 class History:
     """One row for each finished episode, in the order in which they ended."""
 
@@ -26,16 +36,17 @@ class History:
     seed: int | str
     returns: Float[np.ndarray, " episodes"]
     steps: Int[np.ndarray, " episodes"] | None  # the count when each ended; a log may lack it
-    episodes: Int[np.ndarray, " episodes"]  # counted from 1; a log may skip some
+    episodes: Int[np.ndarray, " episodes"] | None  # counted from 1; a log may skip some
     budget: Budget
     steps_used: int | None
     status: Status = "finished"
     env: str | None = None
+    score: float | None = None  # only a finished run folder has one
 
     @property
     def final_return(self) -> float | None:
         """The mean return of the episodes that ended in the last tenth of the budget."""
-        ended_at = self.steps if self.budget.unit == "steps" else self.episodes
+        ended_at = self.episodes if self.budget.unit == "episodes" else self.steps
         assert ended_at is not None
         late = self.returns[ended_at * 10 > self.budget.amount * 9]
         return float(late.mean()) if late.size else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Shaped
 
 from steadygrad.errors import InputError
 from steadygrad.runs.files import writing
@@ -20,13 +20,20 @@ class Log:
         """Open the log with only its first `size` bytes."""
         if size and (not path.exists() or path.stat().st_size < size):
             raise InputError(f"{path} is shorter than when the checkpoint was saved.")
-        self.path, self.size = path, size
+        self.path, self.size, self._names = path, size, list[str]()
+        if size:  # a log that an earlier version began keeps its columns
+            with path.open(errors="replace") as file:
+                self._names = file.readline().rstrip().split(",")
         with writing(path):
             self._file = path.open("ab", buffering=0)
             self._file.truncate(size)
 
     def append(self, columns: Mapping[str, np.ndarray]) -> None:
         """Add rows, after the header if they are the first. NaN leaves its cell empty."""
+        if self._names:
+            if not set(self._names) <= columns.keys():
+                raise InputError(f"{self.path} is damaged: its header has other columns.")
+            columns = {name: columns[name] for name in self._names}
         line = ",".join(_FORMATS[column.dtype.str[1:]] for column in columns.values()) + "\n"
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         header = "" if self.size else ",".join(columns) + "\n"
@@ -46,10 +53,8 @@ class Log:
         self._file.close()
 
 
-def read_episodes(
-    path: Path,
-) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"], Float[np.ndarray, " rows"]]:
-    """Steps, episodes and returns. A last line that a crash cut short is left out."""
+def read_episodes(path: Path) -> Shaped[np.ndarray, " rows"]:
+    """Rows of step, episode, return and length. A last line that a crash cut short is left out."""
     content = path.read_bytes() if path.exists() else b""
     body = content[content.find(b"\n") + 1 : content.rfind(b"\n") + 1]
     try:
@@ -57,4 +62,6 @@ def read_episodes(
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from error
     rows = np.zeros(0, _EPISODE_ROW) if rows is None else rows
-    return rows["step"], rows["episode"], rows["return"]
+    if not np.array_equal(rows["episode"], np.arange(1, len(rows) + 1)):
+        raise InputError(f"{path} is damaged: its episodes are not numbered from 1, in order.")
+    return rows

@@ -13,7 +13,7 @@ from steadygrad.policies.networks import NAMED_NETWORKS, NetworkFactory
 from steadygrad.policies.task import Task
 from steadygrad.randomness import as_key
 from steadygrad.runs.files import pack_arrays, read_arrays, write_atomically
-from steadygrad.runs.folder import FORMAT, check_format
+from steadygrad.runs.migrations import FORMAT, migrate_architecture
 from steadygrad.runs.trees import filled, named_arrays
 
 
@@ -29,11 +29,10 @@ def load_policy(path: Path, network: NetworkFactory | None = None) -> tuple[Agen
     if not path.exists():
         raise InputError(f"{path.parent} has no policy yet: it has not reached a checkpoint.")
     arrays, about = read_arrays(path)
-    check_format(about, path)
     architecture = _architecture(about, network, path)
     key = as_key(np.zeros(2, np.uint32))
     template = eqx.filter_eval_shape(architecture.build, key)
-    agent = filled(_stored(template, architecture), arrays, path)
+    agent = filled(_stored(template, architecture), arrays, about["format"], path)
     if architecture.critic == "shared":
         agent = agent._replace(critic=agent.actor.network)
     return agent, architecture
@@ -47,6 +46,7 @@ def _architecture(
     about: dict[str, Any], network: NetworkFactory | None, path: Path
 ) -> Architecture:
     try:
+        about = migrate_architecture(about)
         values = {field.name: about[field.name] for field in fields(Architecture)}
         values["task"] = Task.from_json(about["task"])
     except (KeyError, TypeError) as error:

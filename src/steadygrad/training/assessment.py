@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from steadygrad.errors import InputError
-from steadygrad.estimators.base import Estimator, PerStep, Terms
+from steadygrad.estimators.base import PerStep
 from steadygrad.estimators.returns import discounted_sum
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.normalizers import Normalizers
@@ -66,23 +64,6 @@ def valued(rollout: Rollout, agent: Agent, known: PerStep | None = None) -> Roll
         value = jnp.where(rollout.valid, known, 0)
     next_value = rollout.following(value, agent.value(rollout.last_observation))
     return replace(rollout, value=value, next_value=next_value)
-
-
-def weigh(estimator: Estimator, state: object, rollout: Rollout) -> Terms:
-    """The estimator's terms, checked, since the estimator may be the user's."""
-    terms, name = estimator.weigh(state, rollout), type(estimator).__name__
-    if not isinstance(terms, Terms):
-        raise InputError(f"{name}.weigh must return steadygrad.Terms.")
-    if estimator.uses_critic and terms.value_target is None:
-        raise InputError(f"{name} uses a critic, so its Terms need a value_target.")
-    per_step = [jnp.shape(x) for x in jax.tree.leaves(terms[:3])]
-    for shape in per_step + [jnp.shape(x)[:2] for x in jax.tree.leaves(terms.extras)]:
-        if shape != rollout.reward.shape:
-            raise InputError(
-                f"{name}.weigh returned an array of shape {shape}. Each needs the rollout's "
-                f"[time, copies], which is {rollout.reward.shape}."
-            )
-    return terms
 
 
 def fit_critic(

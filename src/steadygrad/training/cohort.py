@@ -97,4 +97,6 @@ class Member(Engine):
 
 
 def _stacked(states: list[State]) -> State:
-    return jax.tree.map(lambda *leaves: (jnp if is_key(leaves[0]) else np).stack(leaves), *jax.device_get(states))
+    return jax.tree.map(
+        lambda *leaves: (jnp if is_key(leaves[0]) else np).stack(leaves), *jax.device_get(states)
+    )

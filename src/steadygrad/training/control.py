@@ -43,6 +43,7 @@ class Control:
     stopping: threading.Event = field(default_factory=threading.Event)
     # Raised to the caller once every seed has saved.
     interruption: BaseException | None = None
+    scoring_seconds: list[float] = field(default_factory=list)  # of each seed that has finished
     _calling: threading.Lock = field(default_factory=threading.Lock)
 
     def stop_all(self, reason: BaseException) -> None:

@@ -26,15 +26,14 @@ def for_episodes(
     if whole:
         if limit or "episode_cap" in fixed or most <= values["episode_cap"] / 2:
             return {}
-        length = environment.episode_length(most) or 0
-        return {"episode_cap": max(values["episode_cap"], 2 * length)}
+        found = environment.episode_length(most) or 0
+        return {"episode_cap": max(values["episode_cap"], 2 * found)}
 
     def episodes_in_budget(length: int) -> int:
         return budget.amount // length if in_steps else budget.amount
 
-    envs, horizon, length = values["envs"], values["horizon"], None
+    envs, horizon, length = values["envs"], values["horizon"], limit
     if "envs" not in fixed and not environment.own_copies and not environment.source.protocol:
-        length = limit
         if in_steps and (not limit or episodes_in_budget(limit) < EPISODES_FOR_EACH_ENV * envs):
             length = environment.episode_length(most) or limit
         enough = max(episodes_in_budget(length or most) // EPISODES_FOR_EACH_ENV, 1)
@@ -48,10 +47,14 @@ def for_episodes(
         raise InputError(f"stagger cannot cut the episodes of {environment.source.name} short.")
     if "stagger" in fixed or envs == 1 or not environment.can_cut:
         return chosen
-    # A stock task that outlasts a batch lasts until its limit. Any other may end by a clock of its own.
+    # The user's own environment may end by a clock of its own, long before its limit.
     if not limit or not (environment.source.id or environment.compiled):
         length = environment.episode_length(min(most, budget.amount // envs) if in_steps else most)
     length = length or limit
-    if length and length > max(horizon, SHORTEST_STAGGERED) and episodes_in_budget(length) >= 2 * envs:
+    if (
+        length
+        and length > max(horizon, SHORTEST_STAGGERED)
+        and episodes_in_budget(length) >= 2 * envs
+    ):
         chosen["stagger"] = length
     return chosen

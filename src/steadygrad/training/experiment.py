@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
+from steadygrad.envs import main_thread
 from steadygrad.errors import InputError, RunError
 from steadygrad.runs import destination
-from steadygrad.runs.folder import RunFolder, folder_name
+from steadygrad.runs.folder import RunFolder, find_runs, folder_name
+from steadygrad.threads import thread_pool
 from steadygrad.training.arm import Arm
 from steadygrad.training.control import Control, log
 from steadygrad.training.loop import starting_point
 from steadygrad.training.placement import Job, Placement, Wave
+from steadygrad.training.scoring import needs_score
 
 MOST_RUNS = 10_000
 
@@ -24,6 +25,7 @@ class Outcome:
     folders: list[RunFolder]
     compile_seconds: float = 0.0
     train_seconds: float = 0.0
+    score_seconds: float = 0.0
     errors: dict[Path, Exception] = field(default_factory=dict)
     reused: int = 0  # runs that had finished before this command
 
@@ -43,31 +45,43 @@ class Experiment:
     placement: Placement
     control: Control
 
-    def run(self, jobs: list[Job], out: Path | None, name: str, resumable: bool) -> Outcome:
+    def run(
+        self, jobs: list[Job], out: Path | None, name: str, resumable: bool, overwrite: bool
+    ) -> Outcome:
         """In a folder of their own. Without `out`, it is new or one where they were interrupted."""
-        planned = _planned(jobs)
-        if out is None and resumable:
-            out = destination.unfinished_destination(name, planned)
-        check = partial(destination.check_destination, planned=planned)
-        return self._run(jobs, planned, out, name, check)
+        if out and overwrite:
+            destination.check_unlocked(out)
+            return self._run(jobs, jobs, out, name, clear=out)
+        if out is None and resumable and not overwrite:
+            out = next(
+                (o for o in destination.default_destinations(name) if _stopped_in(o, jobs)), None
+            )
+        if out is None:
+            return self._run(jobs, jobs, None, name)
+        jobs = _as_begun(jobs, out)
+        destination.check_destination(out, _planned(jobs))
+        unproven = any(job.arm.inputs is not None for job in jobs)
+        if unproven and all(_has_finished(out, job) for job in jobs):
+            raise destination.old_result(out)
+        return self._run(jobs, _pending(jobs, out), out, name)
 
-    def add(self, jobs: list[Job], out: Path) -> Outcome:
-        """In a folder that they share with other arms."""
-        planned = _planned(jobs)
-        return self._run(jobs, planned, out, "", partial(destination.check_arms, planned=planned))
+    def add(self, jobs: list[Job], out: Path, clear: Path | None = None) -> Outcome:
+        """In a folder that they share with other arms. `clear` names one to empty first."""
+        if clear:
+            return self._run(jobs, jobs, out, clear=clear)
+        jobs = _as_begun(jobs, out)
+        destination.check_arms(out, _planned(jobs))
+        return self._run(jobs, _pending(jobs, out), out)
 
     def _run(
         self,
         jobs: list[Job],
-        planned: destination.Planned,
+        pending: list[Job],
         out: Path | None,
-        name: str,
-        check: Callable[[Path], None],
+        name: str = "",
+        clear: Path | None = None,
     ) -> Outcome:
-        control = self.control
-        if out is not None:
-            check(out)
-        pending = [job for job in jobs if not out or not _has_finished(out, job)]
+        control, planned = self.control, _planned(jobs)
         labels = list(dict.fromkeys(str(job.arm.recipe) for job in jobs))
         control.progress.begin(labels, len(jobs) // len(labels))
         began = time.perf_counter()
@@ -75,16 +89,19 @@ class Experiment:
         compiled = time.perf_counter()
 
         out = out or destination.claim_destination(name)
-        check(out)
+        if clear:
+            destination.clear(clear)
+        else:  # another command may have come while this one compiled
+            destination.check_arms(out, planned)
         folders = {job: RunFolder(out / job.place) for job in jobs}
         for job in pending:
             if folders[job].settings_file.exists():  # a damaged checkpoint is bad input
                 starting_point(folders[job], job.arm.fresh_state(job.seed))
-                if destination.code_changed(folders[job], planned[job.place]):
-                    log.warning("%s continues with code that has changed.", folders[job].path)
+                if what := destination.changed(folders[job], planned[job.place]):
+                    log.warning("%s continues, although %s has changed.", folders[job].path, what)
         for job in jobs:
             folders[job].create(planned[job.place])
-        reused = set(jobs) - set(pending)
+        reused = [job for job in jobs if _has_finished(out, job)]
         outcome = Outcome(out, list(folders.values()), compiled - began, reused=len(reused))
         for job in reused:
             control.progress.advance(str(job.arm.recipe), job.seed, 1, float("nan"))
@@ -97,8 +114,11 @@ class Experiment:
             except BaseException as error:
                 control.stop_all(error)
 
+        control.scoring_seconds.clear()
         _run_in_threads(train, waves, control)
-        outcome.train_seconds = time.perf_counter() - compiled
+        at_once = max((min(wave.threads, len(wave.jobs)) for wave in waves), default=0)
+        outcome.score_seconds = sum(control.scoring_seconds) / max(at_once, 1)
+        outcome.train_seconds = time.perf_counter() - compiled - outcome.score_seconds
         if control.interruption:
             log.warning("Saved in %s. The same command continues from there.", out)
             raise control.interruption
@@ -132,19 +152,52 @@ def _planned(jobs: list[Job]) -> destination.Planned:
     return {job.place: job.arm.settings(job.seed) | {"arm": order[job.arm]} for job in jobs}
 
 
+def _as_begun(jobs: list[Job], out: Path) -> list[Job]:
+    """All the seeds of an arm keep the defaults under which its first one began."""
+    arms = {}
+    for arm, folder in {job.arm: job.place.parent for job in jobs}.items():
+        stored = [run for run in find_runs(out / folder) if run.path.parent == out / folder]
+        arms[arm] = arm.as_begun(stored[0].settings) if stored else arm
+    return [job._replace(arm=arms[job.arm]) for job in jobs]
+
+
+def _stopped_in(out: Path, jobs: list[Job]) -> bool:
+    try:
+        return destination.was_interrupted(out, _planned(_as_begun(jobs, out)))
+    except InputError:
+        return False
+
+
 def _has_finished(out: Path, job: Job) -> bool:
-    return RunFolder(out / job.place).status()["status"] == "finished"
+    return RunFolder(out / job.place).status().status == "finished"
+
+
+def _pending(jobs: list[Job], out: Path) -> list[Job]:
+    """Those with steps to train, or a score to play for."""
+
+    def is_pending(job: Job) -> bool:
+        folder = RunFolder(out / job.place)
+        if (status := folder.status()).status != "finished":
+            return True
+        folder.episodes()  # a damaged log is bad input
+        return (
+            needs_score(status.score, job.arm.eval_episodes) and folder.checkpoint_files[0].exists()
+        )
+
+    return list(filter(is_pending, jobs))
 
 
 def _run_in_threads(train: Callable[[Job], None], waves: list[Wave], control: Control) -> None:
     with control.catching_signals():
         for jobs, threads in waves:
-            pool = ThreadPoolExecutor(threads, thread_name_prefix="seed")
+            if threads == 1:
+                for job in jobs:
+                    train(job)
+                continue
+            server = main_thread.Server()
+            pool = thread_pool(threads, server.attach)
             try:
-                running = {pool.submit(train, job) for job in jobs}
-                # A signal may land on any thread, but is only handled once this one wakes.
-                while waiting := wait(running, timeout=0.2).not_done:
-                    running = waiting
+                server.serve_until_done([pool.submit(train, job) for job in jobs])
             except BaseException:
                 control.stopping.set()
                 raise

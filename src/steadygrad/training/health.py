@@ -77,7 +77,10 @@ def collapse_notes(
     if len(returns) < 3 * SMALLEST_WINDOW:
         return []
     windows = np.array_split(returns, min(WINDOWS, len(returns) // SMALLEST_WINDOW))
-    first, last = returns[: 2 * SMALLEST_WINDOW], windows[-1] if fresh_returns is None else fresh_returns
+    first, last = (
+        returns[: 2 * SMALLEST_WINDOW],
+        windows[-1] if fresh_returns is None else fresh_returns,
+    )
     best = max([first, *windows], key=np.mean)
 
     def clearly_above(high: np.ndarray, low: np.ndarray, errors: float) -> bool:

@@ -21,7 +21,7 @@ from steadygrad.compiling import chosen_if, in_any_seed
 from steadygrad.envs.compiled import CompiledEnv
 from steadygrad.envs.compiled_sampler import CompiledSampler
 from steadygrad.envs.plan import Plan, cutoffs
-from steadygrad.estimators.base import Terms
+from steadygrad.estimators.base import Terms, checked_terms
 from steadygrad.policies.agent import Agent, Architecture
 from steadygrad.policies.normalizers import Count
 from steadygrad.policies.task import Task
@@ -131,7 +131,7 @@ class Learner:
 
         def lesson_from(state: State) -> Lesson:
             valued = assessment.valued(rollout, self.agent(state), known=raw.value)
-            terms = assessment.weigh(assembly.estimator(now, self.task), state.estimator, valued)
+            terms = checked_terms(assembly.estimator(now, self.task), state.estimator, valued)
             return Lesson(valued, terms, state.clock)
 
         changes: Changes = {}

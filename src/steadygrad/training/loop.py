@@ -14,14 +14,15 @@ from steadygrad.envs.host_sampler import AbandonedError
 from steadygrad.errors import RunError
 from steadygrad.runs.board import Board
 from steadygrad.runs.checkpoint import load_checkpoint, save_checkpoint
-from steadygrad.runs.folder import RunFolder
-from steadygrad.runs.history import Budget, Status
+from steadygrad.runs.folder import RunFolder, RunStatus
+from steadygrad.runs.history import Budget, Score, Status
 from steadygrad.runs.logs import Log
 from steadygrad.runs.policy_file import save_policy
 from steadygrad.training import health
 from steadygrad.training.control import Control, log
 from steadygrad.training.engines import Engine
 from steadygrad.training.ledger import Columns, Ledger
+from steadygrad.training.scoring import cap_notes, plan_scoring
 from steadygrad.training.state import State
 
 
@@ -46,15 +47,26 @@ class Loop:
     """Trains one seed in its folder. `good` is always a moment that is safe to save."""
 
     def __init__(
-        self, folder: RunFolder, engine: Engine, start: Snapshot, control: Control
+        self,
+        folder: RunFolder,
+        engine: Engine,
+        start: Snapshot,
+        control: Control,
+        eval_episodes: int | None,
     ) -> None:
         self.folder, self.engine, self.good, self.control = folder, engine, start, control
         self.learner, self.budget = engine.program.learner, Budget(**folder.settings["budget"])
         self.notes: list[str] = []
-        self._saved = start
+        self._saved, self.eval_episodes = start, eval_episodes
+        self.score: Score | None = None
 
     def run(self) -> None:
         """Train until finished or stopped. A failure is recorded in the folder, then raised."""
+        if self.folder.status().status == "finished":  # it only lacks the score that is asked for
+            with suppress(AbandonedError):
+                self._judge()
+                self._save("finished")
+            return
         self._announce_resumption()
         self.engine.heed(self.control.stopping)
         with ExitStack() as stack:
@@ -87,9 +99,24 @@ class Loop:
                 last_save = time.monotonic()
             stopped = self.control.callback_stops(self._each_update(self._advance()))
 
-        returns = self.folder.history().returns
-        self.notes += health.collapse_notes(returns, float(self.good.entropy), self.learner.task)
+        self._judge()
         return "finished"
+
+    def _judge(self) -> None:
+        """Score the final policy on fresh episodes, and say if it has collapsed."""
+        logged, ledger, task = self.folder.episodes(), self.good.ledger, self.learner.task
+        under_way, began = int(ledger.open_length.max()), time.perf_counter()
+        episodes, cap = plan_scoring(
+            self.eval_episodes, int(ledger.steps), logged["length"], under_way, task.time_limit
+        )
+        fresh = None
+        if episodes:
+            seed, stopping = self.folder.settings["seed"], self.control.stopping
+            fresh, _, capped = self.engine.play(self.good.state, episodes, seed, cap, stopping)
+            self.score = Score(float(fresh.mean()), episodes, capped, cap)
+            self.notes += cap_notes(self.score)
+        self.control.scoring_seconds.append(time.perf_counter() - began)
+        self.notes += health.collapse_notes(logged["return"], fresh, float(self.good.entropy), task)
 
     def _advance(self) -> Columns:
         state, journal = self.engine.advance(self.good.state)
@@ -130,7 +157,9 @@ class Loop:
             save_checkpoint(self.folder, self.good)
             self._saved = self.good
         counts = {name: int(getattr(self.good.ledger, name)) for name in ("steps", "episodes")}
-        self.folder.write_status(status=status, **counts, notes=self.notes)
+        self.folder.write_status(
+            RunStatus(status=status, **counts, notes=self.notes, score=self.score)
+        )
 
     def _announce_resumption(self) -> None:
         ledger = self.good.ledger

@@ -80,7 +80,11 @@ def without_effect(r: Recipe, task: Task) -> dict[str, str]:
             "the critic shares the actor's trunk. Add shared_trunk=false",
         ),
         (not r.shared_trunk, "value_coef", "the critic is separate. Did you mean critic_lr?"),
-        (not in_steps, "envs horizon stagger", "batches are whole episodes. Did you mean batch_episodes?"),
+        (
+            not in_steps,
+            "envs horizon stagger",
+            "batches are whole episodes. Did you mean batch_episodes?",
+        ),
         (in_steps, "batch_episodes episode_cap", "batches are counted in steps"),
         (task.time_limit is not None, "episode_cap", "the environment has a time limit"),
         (own_network, "hidden critic_hidden layer_norm", "the network is your own"),
@@ -127,7 +131,7 @@ def check_for_training(r: Recipe, task: Task) -> None:
         alike = "a lone step" if one_step else "one episode, whose steps share a return at gamma=1"
         raise InputError(
             f"{r} cannot learn: {centring} subtracts the mean of {alike}, which can weigh every "
-            "step by 0. Take the mean over more episodes or steps, or use baseline=running or value."
+            "step by 0. Use larger batches, or baseline=running or value."
         )
     named = [part for part in task.observations.parts if part.path[:1] == (MASK_KEY,)]
     if named and task.finds_masks and task.choices and not (task.masked or task.mask_parts):

@@ -28,9 +28,12 @@ class Parcel(NamedTuple):
 
     @classmethod
     def of(cls, arm: Arm) -> "Parcel":
-        environment = replace(arm.environment, code=(), workers=0)
+        # Instances that share state still get a process each.
+        workers = None if arm.environment.usual_envs else 0
+        environment = replace(arm.environment, code=(), workers=workers)
+        parts = environment, arm.recipe, arm.budget, arm.warm_start, arm.eval_episodes, arm.asked
         try:
-            pickled = cloudpickle.dumps((environment, arm.recipe, arm.budget, arm.warm_start))
+            pickled = cloudpickle.dumps(parts)
         except Exception as error:
             raise InputError(
                 f"{environment.source.name} or {arm.recipe} cannot be sent to the cluster "

@@ -58,7 +58,7 @@ class Local(Placement):
             if not control.stopping.is_set():
                 with folder.locked():
                     start = starting_point(folder, job.arm.fresh_state(job.seed))
-                    Loop(folder, engine, start, control).run()
+                    Loop(folder, engine, start, control, job.arm.eval_episodes).run()
 
     def _on_cores(self, jobs: list[Job], pending: set[Job]) -> list[Wave]:
         fit = min(job.arm.seeds_that_fit for job in jobs)

@@ -24,6 +24,8 @@ from steadygrad.training.values import (
 
 Weight = Literal["total", "to-go", "q", "advantage", "td", "gae", "pathwise"]
 
+PLUG_INS = "estimator", "network", "optimizer"
+
 # What other libraries and the papers call our settings.
 _OTHER_NAMES = {
     "learning_rate": "lr",
@@ -212,7 +214,7 @@ class Recipe(BaseModel):
     @property
     def own_parts(self) -> list[Any]:
         """The user's objects among the estimator, the network and the optimiser."""
-        parts = self.estimator, self.network, self.optimizer
+        parts = (getattr(self, key) for key in PLUG_INS)
         return [part for part in parts if not isinstance(part, str | None)]
 
     def replace(self, **settings: Any) -> Self:

@@ -17,7 +17,6 @@ from steadygrad.policies.flat import Flat
 from steadygrad.randomness import Stream, generator, key_for, key_table, split
 from steadygrad.rollout import Rollout
 from steadygrad.training import machine
-from steadygrad.training.arm import MOST_HOST_COPIES_FOR_EPISODES
 
 MOST_BATCHES = 2**28
 
@@ -42,7 +41,7 @@ class Batches(ExitStack):
         self.host: HostSampler | None = None
         if not self.environment.compiled:
             own = self.environment.own_copies
-            copies = own or min(self.plan.copies, MOST_HOST_COPIES_FOR_EPISODES)
+            copies = self.environment.envs_for(self.plan.copies)
             self.host = HostSampler(
                 lambda: self.environment.simulator(copies, expected_steps, machine.cores()),
                 copies,

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, UInt32
 from steadygrad.analysis.meter.frozen import Frozen
 from steadygrad.analysis.meter.lineup import Lineup
 from steadygrad.compiling import jit_for_one_core
-from steadygrad.estimators.base import Terms
+from steadygrad.estimators.base import Terms, checked_terms
 from steadygrad.estimators.monte_carlo import MonteCarlo
 from steadygrad.policies.task import Task
 from steadygrad.policies.trainable import Descent, Optimizer, Scalar, Trainable, Vector
@@ -108,7 +108,7 @@ class Probe:
         if not self.estimator.uses_critic:
             zeros = jnp.zeros_like(view.reward)
             view = replace(view, value=zeros, next_value=zeros)
-        return view, assessment.weigh(self.estimator, state, view)
+        return view, checked_terms(self.estimator, state, view)
 
     def _refitted(
         self, state: Any, frozen: Frozen, view: Rollout, lr: Scalar, keys: Keys, number: int

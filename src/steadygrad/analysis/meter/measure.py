@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +26,7 @@ from steadygrad.errors import InputError, RunError
 from steadygrad.policies.flat import Flat
 from steadygrad.randomness import Stream, generator, key_for, key_table
 from steadygrad.rollout import Rollout
+from steadygrad.threads import thread_pool
 from steadygrad.training import machine
 from steadygrad.user_code import cannot_compile
 
@@ -56,20 +57,9 @@ class Target(NamedTuple):
 
 
 def measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading:
-    return _in_full_precision(_measure, lineup, amounts, seed, title)
-
-
-def _in_full_precision(function: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Outcome:
-    """By default a GPU multiplies in TF32, whose rounding the test would report as bias."""
+    # By default a GPU multiplies in TF32, whose rounding the test would report as bias.
     with jax.default_matmul_precision("highest"):
-        return function(*args, **kwargs)
-
-
-class _FullPrecisionPool(ThreadPoolExecutor):
-    """JAX's precision is set for one thread, so each task must ask for it again."""
-
-    def submit(self, fn: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
-        return super().submit(_in_full_precision, fn, *args, **kwargs)
+        return _measure(lineup, amounts, seed, title)
 
 
 def _measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading:
@@ -88,7 +78,7 @@ def _measure(lineup: Lineup, amounts: Amounts, seed: int, title: str) -> Reading
     )
     steps = COMPILED_STEPS if lineup.environment.compiled else HOST_STEPS
     with Batches(lineup, frozen.policy, seed, 2 * steps) as batches:
-        pool = _FullPrecisionPool(machine.cores())
+        pool = thread_pool(machine.cores())
         batches.callback(pool.shutdown, wait=False, cancel_futures=True)
         meter = _Meter(lineup, frozen, batches, pool, restorable and amounts.split_states != 0)
 
@@ -216,7 +206,7 @@ def _target(lineup: Lineup, frozen: Frozen) -> Target:
         lambda policy: exact_gradient(env, policy.tree, shared.gamma, shared.discount_gradient)
     )(frozen.policy)
     if not holds:
-        return Target(None, "the policy clips some observations, so it is not linear")
+        return Target(None, "some observations are beyond the normaliser's linear range")
     return Target(np.asarray(gradient), None)
 
 
