@@ -108,3 +108,42 @@ class Witness(gym.Env):
     def step(self, action):
         print("a word from the environment")
         return self.reset()[0], 0.0, False, False, {}
+
+
+WORLD = {}
+
+
+class Client(Counter):
+    """Of a simulator with one world for each process, whose episodes last five steps."""
+
+    def reset(self, *, seed=None, options=None):
+        WORLD["age"] = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        WORLD["age"] += 1
+        return self.count, 1.0, False, WORLD["age"] >= 5, {}
+
+
+class Drawing(Counter):
+    """Pays whatever `draw` gives."""
+
+    def __init__(self, draw):
+        super().__init__()
+        self.draw = draw
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.draw(), *rest
+
+
+class Licensed(Counter):
+    """Of a simulator that allows one instance."""
+
+    def __init__(self):
+        if WORLD.setdefault("holder", self) is not self:
+            raise RuntimeError("the licence is in use")
+        super().__init__()
+
+    def close(self):
+        WORLD.pop("holder", None)
