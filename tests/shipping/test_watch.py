@@ -106,6 +106,24 @@ def test_a_missing_extra_is_named(monkeypatch):
         watch("run", out="a.gif")
 
 
+def test_a_missing_ffmpeg_is_bad_input(monkeypatch):
+    Path("text").write_text("not a program")
+    for name in ("absent", "./text", "."):
+        monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", name)
+        with pytest.raises(sg.InputError, match=f"{name} is not a program"):
+            watch("run", out="a.gif")
+    monkeypatch.delenv("IMAGEIO_FFMPEG_EXE")
+    monkeypatch.setattr(imageio_ffmpeg._utils, "_get_ffmpeg_exe", lambda: None)
+    with pytest.raises(sg.InputError, match="needs FFmpeg"):
+        watch("run", out="a.gif")
+
+
+def test_ffmpeg_may_have_a_relative_path(monkeypatch):
+    Path("encoder").symlink_to(video.find_ffmpeg())
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", "./encoder")
+    assert video.write_video(Path("a.mp4"), [np.zeros((8, 8, 3), np.uint8)] * 2, 30) == 2
+
+
 def test_a_failure_half_way_leaves_the_old_file(monkeypatch):
     Path("a.mp4").write_text("old")
     small, large = np.zeros((8, 8, 3), np.uint8), np.zeros((400, 400, 3), np.uint8)

@@ -1,6 +1,7 @@
 """Writing frames as a GIF or an MP4, one at a time, through FFmpeg."""
 
 import itertools
+import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 import numpy as np
 from jaxtyping import UInt8
 
-from steadygrad.errors import RunError, import_extra
+from steadygrad.errors import InputError, RunError, import_extra
 from steadygrad.runs.files import writing
 
 Frame = UInt8[np.ndarray, "height width 3"]
@@ -25,7 +26,17 @@ _GIF = "-i frames.nut -i palette.png -lavfi paletteuse=dither=none:diff_mode=rec
 
 
 def find_ffmpeg() -> str:
-    return import_extra("imageio_ffmpeg", "video", "Writing a video").get_ffmpeg_exe()
+    """Its absolute path, since it runs in another folder."""
+    library = import_extra("imageio_ffmpeg", "video", "Writing a video")
+    try:
+        name = library.get_ffmpeg_exe()
+    except RuntimeError as error:
+        raise InputError(
+            "Writing a video needs FFmpeg. Install it, or set IMAGEIO_FFMPEG_EXE to its path."
+        ) from error
+    if not (path := shutil.which(name)):
+        raise InputError(f"IMAGEIO_FFMPEG_EXE must be FFmpeg's path, and {name} is not a program.")
+    return str(Path(path).absolute())
 
 
 def write_video(path: Path, frames: Iterable[Frame], fps: float) -> int:
