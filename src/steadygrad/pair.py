@@ -1,9 +1,10 @@
 """Work on two CPU devices, inside one compiled call.
 
-It has far less overhead than threads, but JAX must have been started with two CPU devices,
-as the command line does. Both devices run all of a function, apart from the parts that they share.
+It has far less overhead than threads, but JAX must have been started as the command line starts it.
+Both devices run all of a function, apart from the parts that they share.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -19,7 +20,13 @@ Shared = Literal["jobs", "passes"]
 
 
 def available() -> bool:
-    return len(jax.devices()) >= 2 and jax.default_backend() == "cpu"
+    """Whether there are two CPU devices, and one may wait for the other.
+
+    By default XLA aborts the process after a wait of 60 s. Only a flag that it reads as it starts
+    lifts that limit; the compiler option of the same name is ignored.
+    """
+    may_wait = "--xla_cpu_collective_call_terminate_timeout_seconds" in os.getenv("XLA_FLAGS", "")
+    return may_wait and len(jax.devices()) >= 2 and jax.default_backend() == "cpu"
 
 
 def replicate(tree: Any, shared: Shared) -> Any:

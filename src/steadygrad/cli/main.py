@@ -5,25 +5,34 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
-
-from cyclopts import App, CycloptsError
+from typing import TYPE_CHECKING, Any
 
 from steadygrad import COMMANDS
-from steadygrad.cli import process
-from steadygrad.cli.signatures import for_command_line
+from steadygrad.cli import process, signals
 from steadygrad.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cyclopts import App
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main() -> None:
-    process.configure()
-    status = run(sys.argv[1:])
-    process.exit_now(status)
+    try:
+        signals.install()
+        process.configure()
+        process.exit_now(run(sys.argv[1:]))
+    except InputError as error:
+        process.exit_now(_fail(str(error), BAD_INPUT))
+    except (KeyboardInterrupt, Exception) as error:
+        if not (isinstance(error, KeyboardInterrupt) or signals.received):
+            raise
+        process.exit_now(_interrupted())
 
 
 def run(arguments: Sequence[str]) -> int:
+    from cyclopts import CycloptsError  # slow, so only once signals are handled
+
     try:
         command, bound, _ = _app().parse_args(arguments, print_error=False, exit_on_error=False)
         if not hasattr(command, "function"):  # --help or --version
@@ -35,12 +44,16 @@ def run(arguments: Sequence[str]) -> int:
     except RunError as error:
         return _fail(str(error), FAILED)
     except KeyboardInterrupt:
-        return _fail("Interrupted.", INTERRUPTED)
+        return _interrupted()
     except BrokenPipeError:  # whoever was reading, such as `head`, has seen enough
         return DONE
 
 
-def _app() -> App:
+def _app() -> "App":
+    from cyclopts import App
+
+    from steadygrad.cli.signatures import for_command_line
+
     app = App(
         name="steadygrad",
         help="Policy-gradient reinforcement learning, with a meter for the gradient.",
@@ -75,6 +88,13 @@ def _call(command: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
     return FAILED if result.failed else DONE
 
 
+def _interrupted() -> int:
+    print("steadygrad: Interrupted.", file=sys.stderr)
+    return INTERRUPTED
+
+
 def _fail(message: str, status: int) -> int:
+    if signals.received:  # other code, such as an import, has turned the interruption into this
+        return _interrupted()
     print(f"steadygrad: {message}", file=sys.stderr)
     return status

@@ -1,5 +1,6 @@
 """Settings of the whole process, which the command line may change and the library may not."""
 
+import atexit
 import gc
 import io
 import logging
@@ -7,25 +8,31 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NoReturn
 
-import platformdirs
+from steadygrad.cli import cache, signals
+from steadygrad.errors import InputError
 
-# A loop that touches less memory than this compiles as one function, not as a call for each step.
-_WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+_XLA_FLAGS = (
+    # A loop that touches less memory than this compiles as one function, not a call for each step.
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000",
+    # For steadygrad.pair: one device may wait for the other for any time.
+    "--xla_cpu_collective_call_warn_stuck_timeout_seconds=-1",
+    "--xla_cpu_collective_call_terminate_timeout_seconds=-1",
+)
 
 
 def configure() -> None:
     """Set what JAX reads when it starts. The user's own environment variables win."""
     # Importing and tracing make many lasting objects, which each full collection would search.
     gc.set_threshold(2000, 10, 100)
-    for name, value in {
-        "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("steadygrad") / "jax"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "JAX_NUM_CPU_DEVICES": "2",  # for steadygrad.pair
-        "XLA_FLAGS": _WHOLE_LOOPS,
-    }.items():
-        os.environ.setdefault(name, value)
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache.default_folder())
+        atexit.register(cache.prune, cache.default_folder())
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for steadygrad.pair
+    os.environ["XLA_FLAGS"] = merged_xla_flags(os.environ.get("XLA_FLAGS", ""))
     if sys.platform == "linux":  # each seed in a GPU's batch keeps files open
         import resource
 
@@ -37,6 +44,19 @@ def configure() -> None:
     logger.addHandler(_ToCurrentStderr())
     logger.setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)
     logger.propagate = False
+
+
+def merged_xla_flags(users: str) -> str:
+    """Ours and then the user's, since XLA takes the last value of a flag or of an extra option."""
+    users = users.strip()
+    if users and not users.startswith("-"):  # XLA takes it for a file of flags
+        try:
+            users = Path(users).read_text()
+        except OSError as error:
+            raise InputError(
+                f"XLA_FLAGS must be flags that start with --, or a file of them, not {users}."
+            ) from error
+    return " ".join([*_XLA_FLAGS, users]).strip()
 
 
 @contextmanager
@@ -55,6 +75,7 @@ def stdout_to_stderr() -> Iterator[None]:
 
 def exit_now(status: int) -> NoReturn:
     """After an interruption, do not wait for a thread that is stuck in the user's environment."""
+    signals.exit_on_arrival(status)
     if status == 130:
         with suppress(OSError):
             sys.stdout.flush()
