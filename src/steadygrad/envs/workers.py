@@ -91,11 +91,15 @@ class _Worker:
         their_lifeline, self._lifeline = Pipe(duplex=False)
         with their_channel, their_lifeline:
             descriptors = (their_channel.fileno(), their_lifeline.fileno(), memory)
+            variables = {
+                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+                "JAX_PLATFORMS": "cpu",  # or an environment's JAX would reserve most of a GPU
+            }
             # A fresh interpreter: forking is unsafe once JAX has started threads, and
             # multiprocessing's spawn would run the user's script again.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", program.__name__, *map(str, descriptors)],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=os.environ | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 pass_fds=descriptors,

@@ -1,8 +1,10 @@
 """What this computer has to offer, and what a run will need of it."""
 
+import math
 import os
+from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,17 +14,20 @@ import psutil
 from steadygrad.errors import InputError
 from steadygrad.policies.observations import encode
 from steadygrad.randomness import as_key
+from steadygrad.training import cgroups
 from steadygrad.training.learner import Learner
 from steadygrad.training.meaning import learns_psi, replays
+from steadygrad.training.recipe import Recipe
 
 # Weights, two optimiser moments and gradients, in the old state, the new one and a checkpoint.
 COPIES_OF_WEIGHTS = 16
 MOST_THREADS = 1024
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, or its CPU quota rounded up if that is less."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(allowed or 1, cgroups.cpu_quota()))
 
 
 def accelerated() -> bool:
@@ -36,23 +41,42 @@ def most_open_runs() -> int:
 
 
 def free_memory() -> int:
-    """The host's or the accelerator's, whichever is less."""
+    """What is left on the host, in the container or on the accelerator, whichever is least."""
     device = jax.devices()[0].memory_stats() or {}
-    free = psutil.virtual_memory().available
-    free = min(free, device.get("bytes_limit", free))
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
-    return free if limit == "max" else min(free, int(limit))
+    on_device = device.get("bytes_limit", math.inf) - device.get("bytes_in_use", 0)
+    return int(min(psutil.virtual_memory().available, cgroups.memory_left(), on_device))
 
 
 def seeds_that_fit(learner: Learner) -> int:
-    """How many seeds can train at once in the free memory. If none can, it is an error."""
+    """An upper bound on the seeds that can train at once, which needs no compilation.
+
+    If none can, it is an error.
+    """
     needs, free = memory_needs(learner), free_memory()
     if (total := sum(needs.values())) > free:
-        raise InputError(
-            f"{learner.recipe} needs about {total / 1e9:,.1f} GB of memory, mostly for "
-            f"{max(needs, key=needs.__getitem__)}, and {free / 1e9:,.1f} GB is free."
-        )
+        raise too_large(learner.recipe, total, max(needs, key=needs.__getitem__), free)
     return free // total
+
+
+def too_large(recipe: Recipe, needed: int, purpose: str, free: int) -> InputError:
+    return InputError(
+        f"{recipe} needs about {needed / 1e9:,.2f} GB of memory, mostly for {purpose}, "
+        f"and {free / 1e9:,.2f} GB is free."
+    )
+
+
+def compiled_bytes(functions: Sequence[jax.stages.Compiled]) -> int:
+    """The memory to run all of these at once, activations included, by XLA's own analysis."""
+    inputs, results = 0, 0
+    for function in functions:
+        sizes: Any = function.memory_analysis()  # for each device
+        devices = max(
+            (s.num_devices for s in jax.tree.leaves(function.output_shardings)), default=1
+        )
+        inputs = max(inputs, devices * sizes.argument_size_in_bytes)
+        results += devices * (sizes.output_size_in_bytes + sizes.temp_size_in_bytes)
+    # The functions share their inputs, and the last checkpoint's state is kept beside those.
+    return 2 * inputs + results
 
 
 def memory_needs(learner: Learner) -> dict[str, int]:

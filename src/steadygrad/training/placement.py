@@ -1,7 +1,7 @@
 """Where a command's runs train: on the CPU's cores, or batched on an accelerator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -48,10 +48,16 @@ class Local(Placement):
         self._engines: dict[Job, Callable[[], Engine]] = {}
 
     def prepare(self, jobs: list[Job], pending: list[Job]) -> list[Wave]:
-        batched = machine.accelerated() and jobs[0].arm.environment.compiled
-        waves = (self._in_cohorts if batched else self._on_cores)(jobs, set(pending))
-        self._compile(waves)
-        return waves
+        batched = machine.accelerated() and jobs[0].arm.environment.compiled is not None
+        plan = self._in_cohorts if batched else self._on_cores
+        most = {job.arm: job.arm.seeds_that_fit for job in jobs}
+        # What is compiled depends on how many seeds run at once, so fewer means a new plan.
+        while True:
+            waves = plan(jobs, set(pending), most)
+            fewer = self._limits_from_memory(waves, batched)
+            if not fewer:
+                return waves
+            most |= fewer
 
     def train(self, job: Job, folder: RunFolder, control: Control) -> None:
         with closing(self._engines[job]()) as engine:
@@ -60,36 +66,55 @@ class Local(Placement):
                     start = starting_point(folder, job.arm.fresh_state(job.seed))
                     Loop(folder, engine, start, control, job.arm.eval_episodes).run()
 
-    def _on_cores(self, jobs: list[Job], pending: set[Job]) -> list[Wave]:
-        fit = min(job.arm.seeds_that_fit for job in jobs)
-        threads = min(thread_count(len(jobs), self.cores), fit)
+    def _on_cores(self, jobs: list[Job], pending: set[Job], most: dict[Arm, int]) -> list[Wave]:
+        threads = min(thread_count(len(jobs), self.cores), *most.values())
         share = max(1, self.cores // threads)
         for job in pending:
             self._engines[job] = partial(job.arm.engine, job.seed, share, alone=threads == 1)
         return [Wave([job for job in jobs if job in pending], threads)]
 
-    def _in_cohorts(self, jobs: list[Job], pending: set[Job]) -> list[Wave]:
+    def _in_cohorts(self, jobs: list[Job], pending: set[Job], most: dict[Arm, int]) -> list[Wave]:
         waves = []
-        for arm in dict.fromkeys(job.arm for job in jobs):
-            most = min(arm.seeds_that_fit, machine.most_open_runs())
-            for group in _even_groups([job for job in jobs if job.arm is arm], most):
+        for arm in most:
+            size = min(most[arm], machine.most_open_runs())
+            for group in _even_groups([job for job in jobs if job.arm is arm], size):
                 seats = {job: seat for seat, job in enumerate(group) if job in pending}
                 cohort = Cohort(arm.program, len(group), present=len(seats))
                 self._engines |= {job: partial(Member, cohort, seats[job]) for job in seats}
-                waves += [Wave(list(seats), len(seats))] * bool(seats)
+                if seats:
+                    waves.append(Wave(list(seats), len(group)))
         return waves
 
-    def _compile(self, waves: list[Wave]) -> None:
-        """Tracing holds the GIL, but XLA can compile one piece while the next is traced."""
-        distinct = {job.arm.program: job for wave in waves for job in wave.jobs}.values()
-        with ThreadPoolExecutor(self.cores) as pool:
-            pieces = [
-                pool.submit(lowered.compile)
-                for job in distinct
-                for lowered in job.arm.lower(self._engines[job]())
+    def _limits_from_memory(self, waves: list[Wave], batched: bool) -> dict[Arm, int]:
+        """Compile the plan, and return how many seeds fit for each arm that has too many."""
+        examples = {(job.arm.program, wave.threads): job for wave in waves for job in wave.jobs}
+        sizes = dict(zip(examples, self._compile(examples.values()), strict=True))
+        free, limits = machine.free_memory(), dict[Arm, int]()
+        for jobs, seeds in waves:
+            for arm in dict.fromkeys(job.arm for job in jobs):
+                size = sizes[arm.program, seeds]
+                needed = size if batched else seeds * size
+                if needed <= free:
+                    continue
+                if seeds == 1:
+                    raise machine.too_large(arm.recipe, needed, "its compiled update", free)
+                limits[arm] = min(max(1, seeds * free // needed), limits.get(arm, seeds))
+        return limits
+
+    def _compile(self, jobs: Iterable[Job]) -> list[int]:
+        """Compile each job's functions, and return the bytes that they need to run.
+
+        Tracing holds the GIL, but XLA can compile one piece while the next is traced.
+        """
+        pool = ThreadPoolExecutor(self.cores)
+        try:
+            programs = [
+                [pool.submit(piece.compile) for piece in job.arm.lower(self._engines[job]())]
+                for job in jobs
             ]
-            for piece in pieces:
-                piece.result()
+            return [machine.compiled_bytes([p.result() for p in pieces]) for pieces in programs]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for XLA
 
 
 def thread_count(jobs: int, cores: int) -> int:
