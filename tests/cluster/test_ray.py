@@ -14,6 +14,7 @@ from support import QUICK, TESTS, command, files_of
 import steadygrad as sg
 
 ENVIRONMENT = """
+import os
 import time
 
 import gymnasium as gym
@@ -25,6 +26,8 @@ class Slow(gym.Wrapper):
         super().__init__(gym.make("CartPole-v1"))
 
     def step(self, action):
+        if "RAY_JOB_ID" in os.environ:
+            assert os.environ["JAX_PLATFORMS"] == "cpu"
         time.sleep(0.002)
         observation, _, *rest = self.env.step(action)
         return observation, shaped(observation), *rest

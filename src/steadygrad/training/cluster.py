@@ -11,19 +11,26 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from steadygrad.errors import InputError, RunError, import_extra
-from steadygrad.runs.folder import RunFolder
+from steadygrad.runs.folder import Files, RunFolder
 from steadygrad.training import machine, node
 from steadygrad.training.arm import Arm
 from steadygrad.training.control import Control
 from steadygrad.training.placement import Job, Placement, Wave
 
 ANSWER_SECONDS, JOIN_SECONDS = 5, 20
-RETRIES = 5  # after a lost node or a crashed process
+RETRIES = 5  # after a lost node, a crashed process or a kill for lack of memory
+FIRST_PAUSE_SECONDS = 1.0  # it doubles, so that other runs have time to free their memory
 
 
 class Cluster(Placement):
     def __init__(self, ray: Any) -> None:
-        self.ray, self._task = ray, ray.remote(num_cpus=1, max_retries=RETRIES)(node.train)
+        self.ray = ray
+        self._task = ray.remote(
+            num_cpus=1,
+            max_retries=0,  # with any other number, Ray retries a memory kill without limit
+            # A task has asked for no GPU, but its JAX would reserve most of any that it saw.
+            runtime_env={"env_vars": {"JAX_PLATFORMS": "cpu"}},
+        )(node.train)
         self._parcels: dict[Arm, Any] = {}
 
     def prepare(self, jobs: list[Job], pending: list[Job]) -> list[Wave]:
@@ -40,22 +47,42 @@ class Cluster(Placement):
         with folder.locked():
             logging = {"log_every": control.log_every, "tensorboard": control.tensorboard}
             parcel, files = self._parcels[job.arm], folder.contents()
-            task = self._task.remote(parcel, job.seed, files, logging, version("steadygrad"))
-            while not self.ray.wait([task], timeout=1)[0]:
-                if control.stopping.is_set():
-                    self.ray.cancel(task, force=True)
-                    return
-            try:
-                files, problem = self.ray.get(task)
-            except self.ray.exceptions.RayError as error:
-                cause = str(getattr(error, "cause", None) or error).strip().splitlines()[-1]
-                raise RunError(f"The cluster could not train it: {cause}") from error
+            result = self._run(control, parcel, job.seed, files, logging, version("steadygrad"))
+            if result is None:
+                return
+            files, problem = result
             folder.store(files)
         if problem:
             raise problem
         recent = folder.history().returns[-20:]
         mean = recent.mean() if recent.size else float("nan")
         control.progress.advance(str(job.arm.recipe), job.seed, 1, mean)
+
+    def _run(self, control: Control, *arguments: Any) -> tuple[Files, RunError | None] | None:
+        """What `node.train` returns on some node, or None if the command is stopping."""
+        errors, retries = self.ray.exceptions, 0
+        while True:
+            task = self._task.remote(*arguments)
+            while not self.ray.wait([task], timeout=1)[0]:
+                if control.stopping.is_set():
+                    self.ray.cancel(task, force=True)
+                    return None
+            try:
+                return self.ray.get(task)
+            except errors.RayError as error:
+                final = isinstance(error, errors.RayTaskError | errors.TaskCancelledError)
+                if final or retries == RETRIES:
+                    raise RunError(
+                        f"The cluster could not train it: {self._cause(error)}"
+                    ) from error
+            if control.stopping.wait(FIRST_PAUSE_SECONDS * 2**retries):
+                return None
+            retries += 1
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, self.ray.exceptions.OutOfMemoryError):
+            return "its node ran out of memory."
+        return str(getattr(error, "cause", None) or error).strip().rpartition("\n")[2]
 
 
 @contextmanager
