@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -97,6 +98,33 @@ def test_a_seed_that_stops_is_shown_and_counted(arm, history, status, returns, f
     assert "1 of 3 (seed 2)" in comparison.verdict
     assert words in comparison.verdict
     assert f"{final}.0*" in str(comparison)
+
+
+def test_scores_rank_the_arms_and_the_training_return_stays_beside_them(history):
+    def seeds(label, level, score):
+        return [history(label, seed, level + seed, score=score + seed) for seed in range(3)]
+
+    histories = seeds("slow to show", 100, 900) + seeds("quick to show", 800, 850)
+    comparison = Comparison.of(histories)
+    assert [(row.mean, row.final.mean) for row in comparison.rows] == [(901, 101), (851, 801)]
+    assert comparison.paragraphs[0].startswith("On score, slow to show (+50.0")
+    unscored = Comparison.of([*histories, history("log", 0, 5)])
+    assert unscored.rows[0].mean == 101 and "have no score" in unscored.verdict
+
+
+def test_a_seed_that_diverges_in_the_last_tenth_does_not_keep_its_return(history):
+    late = history("a", 1, [20] * 10 + [500] * 85, status="diverged")
+    (row,) = Comparison.of([history("a", 0, 400, score=450), late]).rows
+    assert (row.metric, row.per_seed, row.seeds[1].final) == ("score", [450, 20], 20)
+
+
+def test_a_curve_shows_only_what_was_measured(history):
+    def seed(number, steps, returns):
+        return replace(history("a", number, returns, 1000, "steps"), steps=np.array(steps))
+
+    histories = [seed(0, [320, 640, 960], [1, 2, 6]), seed(1, [400, 500, 980], [3, 4, 8])]
+    (line,) = Comparison.of(histories).figure().axes[0].lines
+    assert line.get_xydata().tolist() == [[360, 2], [570, 3], [970, 7]]
 
 
 def test_no_finished_episodes_give_nulls_and_still_a_report(history, tmp_path):

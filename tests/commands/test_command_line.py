@@ -24,7 +24,8 @@ def test_from_training_to_a_report():
     assert scored["greedy"] and scored["mean"] == pytest.approx(sum(scored["returns"]) / 3)
 
     (row,) = command_json("report", "one")["rows"]
-    assert (row["name"], row["ci"], row["per_seed"]) == (QUICK, None, [only["final_return"]])
+    assert (row["name"], row["ci"], row["per_seed"]) == (QUICK, None, [only["score"]])
+    assert row["final"]["per_seed"] == [only["final_return"]]
 
 
 def test_compare_is_quiet_when_piped_and_report_repeats_it():

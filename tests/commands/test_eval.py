@@ -82,6 +82,6 @@ def test_a_folder_with_several_runs_or_a_later_format_is_refused():
     with pytest.raises(sg.InputError, match="holds 2 runs"):
         sg.load("out")
     file = result.runs[0].dir / "settings.json"
-    file.write_text(file.read_text().replace('"format": 1', '"format": 99'))
+    file.write_text(file.read_text().replace('"format": 2', '"format": 99'))
     with pytest.raises(sg.InputError, match="Upgrade"):
         sg.load(file.parent)

@@ -37,6 +37,13 @@ def test_the_winner_beats_the_defaults_on_seeds_that_the_search_never_saw():
     assert result.recipe.lr[1] == 0  # the default's schedule is kept
 
 
+def test_the_advice_is_the_defaults_if_the_best_trial_loses_to_them():
+    result = tune(search="lr=1e-7..1e-6", trials=2, seeds=1, fresh_seeds=2)
+    assert not result.confirmed and result.tuned.lr and result.recipe.lr is None
+    assert f"Keep {FIXED}" in " ".join(str(result).split())
+    assert "\nlr" not in result.config.read_text()
+
+
 def test_an_interrupted_search_continues_and_trains_nothing_twice():
     class Interrupting(Progress):
         stages = 0

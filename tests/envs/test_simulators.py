@@ -183,7 +183,7 @@ def test_a_reward_may_be_any_one_number(reward):
         ({"reward": 1e39}, r"the reward is 1e\+39"),
         ({"obs": np.array([-np.inf])}, r"the observation is -inf at index \[0\]"),
         ({"obs": np.array([1e39])}, "the observation is inf"),
-        ({"obs": np.array([np.nan]), "terminated": True}, "the last observation is nan"),
+        ({"obs": np.array([np.nan]), "truncated": True}, "the last observation is nan"),
         ({"obs": np.float32(1)}, r"bad observation. value has shape \(\), not \(1,\)"),
         ({"obs": None}, "bad observation"),
     ],

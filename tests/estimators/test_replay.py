@@ -86,7 +86,7 @@ def test_targets_stop_at_the_end_of_an_episode_and_survive_wrapping_round(seed, 
 def test_old_steps_come_back_in_the_latest_units():
     def scaled(mean, deviation, reward_unit):
         def moments(mean, deviation):
-            return Moments(Count.of(1), jnp.float32([mean]), jnp.float32([deviation**2]))
+            return Moments(Count.of(1), jnp.float32([mean]), jnp.float32([deviation]))
 
         return Normalizers(moments(mean, deviation), moments(0, reward_unit))
 

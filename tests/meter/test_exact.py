@@ -35,7 +35,7 @@ def test_bad_arguments_are_refused(args):
 def lqg_agent(hidden=(), variance=2.0):
     shape = Architecture(read_task(LQG()), "mlp", hidden, (), "tanh", False, "none", True, False)
     agent = jax.jit(shape.build)(as_key(np.zeros(2, np.uint32)), 0.5)
-    moments = Moments(Count.of(1), np.full(5, 0.5, "f"), np.full(5, variance, "f"))
+    moments = Moments(Count.of(1), np.full(5, 0.5, "f"), np.full(5, variance**0.5, "f"))
     return agent._replace(normalizers=Normalizers(moments, None))
 
 

@@ -90,7 +90,7 @@ def test_a_convolution_has_jaxs_own_gradient(side, stride, width):
 
 
 def test_a_large_batch_of_images_is_seen_as_each_would_be_alone():
-    eyes = Convolutions((84, 84, 4), KEY)
+    eyes = Convolutions((84, 84, 4), KEY, padded=True)
     images = np.random.default_rng(0).integers(256, size=(11, 84, 84, 4), dtype=np.uint8)
     see = jax.jit(lambda images: eyes(images))
     assert_allclose(see(images), np.vstack([see(image[None]) for image in images]), atol=1e-4)

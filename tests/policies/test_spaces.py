@@ -54,7 +54,7 @@ def test_any_space_survives_the_round_trips(space, role):
     layout = Layout.of(space, role)
     space.seed(0)
     arrays = layout.split(space.sample())
-    assert [(a.shape, a.dtype) for a in arrays] == [(p.shape, p.stored_dtype) for p in layout.parts]
+    assert [(a.shape, a.dtype) for a in arrays] == [(p.shape, p.host_dtype) for p in layout.parts]
 
     batch = [np.stack([array, array]) for array in arrays]
     for member in [layout.join(arrays), *layout.join_each(batch)]:

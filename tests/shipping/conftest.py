@@ -7,7 +7,7 @@ import pytest
 
 from steadygrad.envs.environment import Environment
 from steadygrad.policies.agent import Architecture
-from steadygrad.runs.folder import IDENTITY, RunFolder
+from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.policy_file import save_policy
 
 
@@ -27,13 +27,15 @@ def untrained_run():
                 return leaf
             values = rng.normal(size=leaf.shape) / np.sqrt(np.prod(leaf.shape[:-1]))
             name = jax.tree_util.keystr(path[-1:])
-            special = {".mean": values + mean, ".variance": 1 + values**2, ".log_std": values / 9}
+            special = {".mean": values + mean, ".deviation": 1 + values**2, ".log_std": values / 9}
             return special.get(name, values).astype(leaf.dtype)
 
         shapes = eqx.filter_eval_shape(architecture.build, jax.random.key(0))
         folder, name = RunFolder(Path("run")), env if isinstance(env, str) else None
         about = {"env": name or "own", "env_id": name, "env_args": {}, "task": task.to_json()}
-        folder.create(dict.fromkeys([*IDENTITY, "label"]) | about | {"versions": ["steadygrad"]})
+        about |= {"label": "ppo", "seed": 0, "recipe": {}, "init": None}
+        about |= {"budget": {"amount": 1, "unit": "steps"}, "versions": ["steadygrad"]}
+        folder.create(about)
         save_policy(folder.policy_file, jax.tree.map_with_path(fill, shapes), architecture)
         return folder.path
 

@@ -118,8 +118,16 @@ def test_a_collapse_is_said():
 )
 def test_what_counts_as_a_collapse(levels, entropy, word):
     returns = np.repeat(levels, 200) + np.random.default_rng(0).normal(0, 10, 600)
-    notes = collapse_notes(returns, entropy, TYPICAL_TASKS["discrete"])
-    assert word in notes[0] if word else not notes
+    for fresh in (None, returns[-20:]):
+        notes = collapse_notes(returns, fresh, entropy, TYPICAL_TASKS["discrete"])
+        assert word in notes[0] if word else not notes
+
+
+@pytest.mark.parametrize(("late", "fresh", "collapsed"), [(60, 500, False), (500, 60, True)])
+def test_a_collapse_is_judged_by_the_score(late, fresh, collapsed):
+    returns = np.repeat([20, 500, late], 200) + np.random.default_rng(0).normal(0, 10, 600)
+    notes = collapse_notes(returns, np.full(3, fresh), 0.5, TYPICAL_TASKS["discrete"])
+    assert bool(notes) == collapsed
 
 
 def test_tensorboard_gets_the_same_metrics():

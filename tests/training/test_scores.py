@@ -17,7 +17,7 @@ from steadygrad.training.scoring import plan_scoring
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_the_score_is_what_eval_gives_and_changes_no_weight(backend):
-    options = {"recipe": f"{QUICK},lr=0.01", "steps": 2000, "backend": backend}
+    options = {"recipe": "ppo:hidden=8,lr=0.01", "steps": 4000, "backend": backend}
     run = sg.train("CartPole-v1", eval_episodes=200, **options)
     played, untrained = sg.eval(run, episodes=200), run.runs[0].history.returns[:10].mean()
     assert abs(run.score - played.mean) < 3.5 * played.sd * np.sqrt(2 / 200) < run.score - untrained

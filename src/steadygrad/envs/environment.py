@@ -174,10 +174,13 @@ class Environment:
             shared_process=shared_process,
         )
         if self.source.id:
-            return start(workers=self.workers)
-        if self.usual_envs and (copies > 1 or shared_process):
-            return main_thread.call(partial(self._in_own_processes, start, copies))
-        return main_thread.call(partial(_for_users_code, start, self.workers))
+            simulator = start(workers=self.workers)
+        elif self.usual_envs and (copies > 1 or shared_process):
+            simulator = main_thread.call(partial(self._in_own_processes, start, copies))
+        else:
+            simulator = main_thread.call(partial(_for_users_code, start, self.workers))
+        simulator.mask_parts = self.task.mask_parts
+        return simulator
 
     def episode_length(self, most: int) -> int | None:
         """The steps of one episode of random play, or None if it goes on for more than `most`."""

@@ -48,7 +48,7 @@ class Simulator(ABC):
         self.contract, self.buffers = contract, buffers
         self._steps = 0
         self._awaiting_reset = np.zeros(self.copies, bool)  # the next action there is ignored
-        self._mask_parts = mask_parts(self.observations.parts, self.actions.parts)
+        self.mask_parts = mask_parts(self.observations.parts, self.actions.parts)
         self._boxes = [i for i, part in enumerate(self.observations.parts) if part.kind == "box"]
 
     def reset(self, seeds: Int[np.ndarray, " copies"]) -> Step:
@@ -127,8 +127,8 @@ class Simulator(ABC):
                 usable = _fits_float32(rows) | unused.reshape(-1, *[1] * (rows.ndim - 1))
                 _require(usable, rows, self._field(index, "last observation"))
         mask = buffers.mask.copy() if self.masked else None
-        if mask is None and self._mask_parts:
-            mask = mask_from(buffers.observation, self.observations.parts, self._mask_parts)
+        if mask is None and self.mask_parts:
+            mask = mask_from(buffers.observation, self.observations.parts, self.mask_parts)
             mask[self._awaiting_reset] = True
         if mask is not None and not self.actions.leaves_a_choice(mask):
             playable = [self.actions.leaves_a_choice(row) for row in mask]
