@@ -4,7 +4,7 @@ import importlib.util
 import math
 import os
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Literal
 
 import gymnasium as gym
@@ -75,8 +75,9 @@ def open_simulator(
             return adapter
         contract = Contract.of(probe)
         if automatic and backend != "envpool" and os.name == "posix":
-            step_seconds = _time_a_step(InProcess([probe], contract, Buffers.allocate(contract, 1)))
-            workers = choose_workers(step_seconds, copies, cores, expected_steps, shared_process)
+            with suppress(RunError):  # the real environments will meet the fault, and say where
+                seconds = _time_a_step(InProcess([probe], contract, Buffers.allocate(contract, 1)))
+                workers = choose_workers(seconds, copies, cores, expected_steps, shared_process)
 
     if backend == "envpool":
         return EnvPool(str(source.id), contract, copies, threads=cores)
