@@ -11,9 +11,9 @@ from harness import command
 import steadygrad as sg
 from steadygrad.compiling import jit_for_one_core
 from steadygrad.envs.environment import Environment
+from steadygrad.recipes.settings import Recipe
 from steadygrad.runs.history import Budget
-from steadygrad.training.arm import Arm
-from steadygrad.training.recipe import Recipe
+from steadygrad.training.run_spec import RunSpec
 
 
 def peak_megabytes(*arguments):
@@ -32,20 +32,20 @@ def act_microseconds(env, size, greedy):
 def share_spent_on_snr(recipe):
     """The time of one measurement over that of the updates that go with it, on one core."""
     environment, budget = Environment.find("CartPole-v1"), Budget(10**9, "steps")
-    arm = Arm.of(environment, Recipe.of(recipe), budget)
-    program, state = arm.program, arm.fresh_state(0)
+    spec = RunSpec.from_recipe(environment, Recipe.parse(recipe), budget)
+    program, state = spec.program, spec.fresh_state(0)
     for _ in range(10):
         state = program.chunk(state)[0]
-    lesson, learner = program.begin(state, None)[1], program.learner
+    batch, learner = program.begin(state, None)[1], program.learner
 
     def seconds(call):
         return min(timeit.repeat(lambda: jax.block_until_ready(call()), number=1, repeat=15))
 
     @jit_for_one_core
-    def measure(state, lesson):
+    def measure(state, batch):
         # Each result feeds the next call, so that XLA cannot lift the work out of the loop.
         def again(_, state):
-            ratio = learner.measure_noise(state, lesson).signal.mean
+            ratio = learner.measure_noise(state, batch).signal.mean
             return state._replace(
                 actor=replace(state.actor, weights=state.actor.weights + 0 * ratio)
             )
@@ -53,7 +53,7 @@ def share_spent_on_snr(recipe):
         return jax.lax.fori_loop(0, 50, again, state).actor.weights
 
     update = seconds(lambda: program.chunk(state)) / program.chunk_updates
-    return seconds(lambda: measure(state, lesson)) / 50 / (update * learner.measurement_period)
+    return seconds(lambda: measure(state, batch)) / 50 / (update * learner.measurement_period)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from harness import peer
 from learning import Trial, scores
 from speed import ppo, shape
 
-from steadygrad.analysis.statistics import Summary
+from steadygrad.reports.statistics import Summary
 
 ENV, EPISODES = "CartPole-v1", 32
 WORKLOADS = {
@@ -19,7 +19,7 @@ if __name__ == "__main__":
             "rejax": peer("rejax", env=ENV, steps=steps, seeds=seeds, scored=True, **sizes),
         }
         for side, each in sides.items():
-            summary = Summary.of(each)
+            summary = Summary.from_values(each)
             print(
                 f"{name}, {side}: {summary.mean:.0f} ({summary.ci[0]:.0f} to {summary.ci[1]:.0f})"
             )

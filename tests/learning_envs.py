@@ -33,7 +33,7 @@ class OneState(Steps):
 
 
 class Poisoned(Steps):
-    """Goes wrong at step 30,000 of each copy, which is after a few chunks of updates."""
+    """Goes wrong at step 30,000 of each environment, which is after a few chunks of updates."""
 
     def __init__(self, field):
         super().__init__(length=np.inf)

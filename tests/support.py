@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from steadygrad.envs.environment import Environment
+from steadygrad.recipes.settings import Recipe
 from steadygrad.runs.history import Budget
-from steadygrad.training.arm import Arm
-from steadygrad.training.recipe import Recipe
+from steadygrad.training.run_spec import RunSpec
 
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "steadygrad"]
@@ -45,20 +45,20 @@ def files_of(folder, names=("episodes.csv", "metrics.csv", "policy.safetensors")
     return {file.relative_to(folder): file.read_bytes() for file in found}
 
 
-def arm_of(env, recipe, backend="auto", steps=10**6):
-    return Arm.of(
-        Environment.find(env, None, backend, 0), Recipe.of(recipe), Budget(steps, "steps")
+def spec_of(env, recipe, backend="auto", steps=10**6):
+    return RunSpec.from_recipe(
+        Environment.find(env, None, backend, 0), Recipe.parse(recipe), Budget(steps, "steps")
     )
 
 
 def first_rollout(env, recipe, backend="auto", seed=0):
     """The raw rollout of a run's first update, in NumPy, from either kind of back end."""
-    arm = arm_of(env, recipe, backend)
-    state = arm.fresh_state(seed)
-    if arm.environment.compiled:
-        return jax.device_get(jax.jit(arm.program.learner.collect)(state)[1])
-    engine = arm.engine(seed, cores=1, alone=True)
+    spec = spec_of(env, recipe, backend)
+    state = spec.fresh_state(seed)
+    if spec.environment.compiled:
+        return jax.device_get(jax.jit(spec.program.learner.collect)(state)[1])
+    engine = spec.engine(seed, cores=1, alone=True)
     try:
-        return engine.sampler.collect(arm.program.agent(state), 0).rollout
+        return engine.sampler.collect(spec.program.agent(state), 0).rollout
     finally:
         engine.close()

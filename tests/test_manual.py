@@ -11,8 +11,8 @@ import pytest
 from support import TESTS
 
 import steadygrad as sg
-from steadygrad.training.named import NAMED
-from steadygrad.training.recipe import SETTINGS
+from steadygrad.recipes.named import NAMED
+from steadygrad.recipes.settings import SETTINGS
 
 ROOT = TESTS.parent
 DOCS = ROOT / "docs"
@@ -51,7 +51,7 @@ def test_each_formula_points_at_real_code_and_each_name_is_what_it_says():
     for file, function in places:
         assert f"def {function}(" in (Path(sg.__file__).parent / file).read_text()
     for name, settings in names:
-        assert sg.Recipe.of(f"{name}:{settings}").given.items() <= NAMED[name].settings.items()
+        assert sg.Recipe.parse(f"{name}:{settings}").given.items() <= NAMED[name].settings.items()
 
 
 def test_links_lead_somewhere():

@@ -74,7 +74,7 @@ class Echo(gym.Env):
 
 
 class Faulty(Counter):
-    """In the copy that is seeded with 1, the second step is whatever `fault` makes of it."""
+    """In the environment that is seeded with 1, the second step is whatever `fault` makes of it."""
 
     def __init__(self, fault):
         super().__init__(length=10)

@@ -5,8 +5,10 @@ Each name is imported when it is first used, so importing the package does not l
 
 import importlib
 import sys
-from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from steadygrad.envs import ids as _ids  # noqa: F401 (it registers our environments)
 
 if TYPE_CHECKING:
     from steadygrad.commands.check import check as check
@@ -23,19 +25,15 @@ if TYPE_CHECKING:
     from steadygrad.commands.tune import tune as tune
     from steadygrad.commands.variance import variance as variance
     from steadygrad.commands.watch import watch as watch
-    from steadygrad.envs.compiled import CompiledEnv as CompiledEnv
+    from steadygrad.envs.jax.base import CompiledEnv as CompiledEnv
     from steadygrad.errors import InputError as InputError
     from steadygrad.errors import RunError as RunError
     from steadygrad.estimators.base import Estimator as Estimator
     from steadygrad.estimators.base import Terms as Terms
     from steadygrad.policies.policy import Policy as Policy
+    from steadygrad.recipes.settings import Recipe as Recipe
     from steadygrad.rollout import Rollout as Rollout
-    from steadygrad.training.control import STOP as STOP
-    from steadygrad.training.recipe import Recipe as Recipe
-
-# The command registers our ids when it first looks one up: Gymnasium would double `--help`'s time.
-if Path(sys.argv[0]).stem != "steadygrad":
-    importlib.import_module("steadygrad.envs.ids")
+    from steadygrad.training.hooks import STOP as STOP
 
 COMMANDS = (
     *("train", "compare", "variance", "report", "eval"),
@@ -45,16 +43,26 @@ COMMANDS = (
 _HOMES = {
     **{name: f"commands.{name}" for name in (*COMMANDS, "load")},
     **{f"compute_{name}": "commands.compute" for name in ("returns", "advantages", "gae")},
-    "CompiledEnv": "envs.compiled",
+    "CompiledEnv": "envs.jax.base",
     "Estimator": "estimators.base",
     "InputError": "errors",
     "Policy": "policies.policy",
-    "Recipe": "training.recipe",
+    "Recipe": "recipes.settings",
     "Rollout": "rollout",
     "RunError": "errors",
-    "STOP": "training.control",
+    "STOP": "training.hooks",
     "Terms": "estimators.base",
 }
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module `recipes` or `algorithm` would hide the function of that name.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,7 @@ Carry = TypeVar("Carry")
 def in_any_seed(condition: Bool[Array, ""]) -> Bool[Array, ""]:
     """The condition itself or, under `vmap`, whether it holds anywhere in the batch.
 
-    JAX runs both sides of a batched branch, and copies all that a batched loop carries on each
+    JAX runs both sides of a batched branch, and environments all that a batched loop carries on each
     pass. A condition that the whole batch shares avoids both.
     """
     return condition

@@ -25,9 +25,9 @@ def generator(seed: int, stream: Stream, *path: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *path)))
 
 
-def environment_seeds(rng: np.random.Generator, copies: int) -> Int[np.ndarray, " copies"]:
+def environment_seeds(rng: np.random.Generator, num_envs: int) -> Int[np.ndarray, " envs"]:
     """Scattered seeds: consecutive ones would let two runs share environments."""
-    return rng.integers(2**31, size=copies)
+    return rng.integers(2**31, size=num_envs)
 
 
 def key_table(seed: int) -> UInt32[np.ndarray, "streams 2"]:

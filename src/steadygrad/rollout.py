@@ -18,21 +18,21 @@ class Action(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rollout:
-    """Steps of several copies of an environment. Every per-step field starts [time, copies].
+    """Steps of several environments of an environment. Every per-step field starts [time, envs].
 
     A step is followed by the next row of its column unless its episode ended there. Rows that
     are not `valid` are padding, and only ever come after the end of an episode.
     """
 
     observation: PyTree[Array]
-    mask: Bool[Array, "time copies options"] | None
+    mask: Bool[Array, "time envs options"] | None
     action: Action
     policy: Any  # the distribution that each action was drawn from
-    reward: Float[Array, "time copies"]
-    terminated: Bool[Array, "time copies"]
-    truncated: Bool[Array, "time copies"]
-    valid: Bool[Array, "time copies"]
-    age: Int[Array, "time copies"]  # steps since the episode began
+    reward: Float[Array, "time envs"]
+    terminated: Bool[Array, "time envs"]
+    truncated: Bool[Array, "time envs"]
+    valid: Bool[Array, "time envs"]
+    age: Int[Array, "time envs"]  # steps since the episode began
 
     # Where a time limit or the end of the rollout cuts an episode off, the next observation is
     # in no row. It is kept here, with its step's flat index; spare slots point past the end.
@@ -42,36 +42,36 @@ class Rollout:
     padded: bool = field(metadata={"static": True})  # False promises that every row is valid
 
     # The truncations that only spread the episodes' ends. Those episodes are not counted.
-    staggered: Bool[Array, "time copies"] | None = None
+    staggered: Bool[Array, "time envs"] | None = None
 
     # The learner fills these in, and normalises observations and rewards, for the estimator.
     gamma: Float[Array, ""] | float = 1.0
     normalizers: Any = None
-    value: Float[Array, "time copies"] = None  # type: ignore[assignment]
-    next_value: Float[Array, "time copies"] = None  # type: ignore[assignment]
+    value: Float[Array, "time envs"] = None  # type: ignore[assignment]
+    next_value: Float[Array, "time envs"] = None  # type: ignore[assignment]
 
     @property
-    def ended(self) -> Bool[Array, "time copies"]:
+    def ended(self) -> Bool[Array, "time envs"]:
         return self.terminated | self.truncated
 
     @property
-    def completed(self) -> Bool[Array, "time copies"]:
+    def completed(self) -> Bool[Array, "time envs"]:
         """Where an episode ended that was played in full."""
         return self.ended if self.staggered is None else self.ended & ~self.staggered
 
     def following(
-        self, each_step: Float[Array, "time copies ..."], each_last: Float[Array, "slots ..."]
-    ) -> Float[Array, "time copies ..."]:
+        self, each_step: Float[Array, "time envs ..."], each_last: Float[Array, "slots ..."]
+    ) -> Float[Array, "time envs ..."]:
         """A function of the observation after each step. It means nothing after a termination."""
         shifted = jnp.roll(each_step, -1, axis=0).reshape(self.reward.size, *each_step.shape[2:])
         return shifted.at[self.last_step].set(each_last, mode="drop").reshape(each_step.shape)
 
-    def mean(self, per_step: Float[Array, "time copies"]) -> Float[Array, ""]:
+    def mean(self, per_step: Float[Array, "time envs"]) -> Float[Array, ""]:
         """The mean over the valid steps."""
         if not self.padded:
             return per_step.mean()
         return jnp.where(self.valid, per_step, 0).sum() / jnp.maximum(self.valid.sum(), 1)
 
-    def variance(self, per_step: Float[Array, "time copies"]) -> Float[Array, ""]:
+    def variance(self, per_step: Float[Array, "time envs"]) -> Float[Array, ""]:
         """The population variance over the valid steps."""
         return self.mean((per_step - self.mean(per_step)) ** 2)

@@ -6,11 +6,11 @@ import tomllib
 import pytest
 from support import TESTS
 
-from steadygrad.commands.training import read_budget
+from steadygrad.commands.train.request import read_budget
 from steadygrad.envs.environment import Environment
-from steadygrad.training.defaults import resolve
-from steadygrad.training.named import NAMED
-from steadygrad.training.recipe import Recipe
+from steadygrad.recipes.defaults import resolve
+from steadygrad.recipes.named import NAMED
+from steadygrad.recipes.settings import Recipe
 
 pytest.importorskip("mujoco")
 pytest.importorskip("ale_py")

@@ -9,7 +9,7 @@ from support import QUICK, files_of
 
 import steadygrad as sg
 from steadygrad.cli.main import run
-from steadygrad.training.control import Progress
+from steadygrad.training.hooks import Progress
 
 pytest.importorskip("optuna")
 

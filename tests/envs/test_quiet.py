@@ -11,11 +11,11 @@ from steadygrad.envs.source import EnvSource
 
 HEADER = """
 import gymnasium as gym, numpy as np
-from steadygrad.envs.backends import open_simulator
+from steadygrad.envs.host.backends import open_simulator
 from steadygrad.envs.source import EnvSource
 
 def simulate(env, workers):
-    return open_simulator(EnvSource.of(env), 2, workers=workers, cores=2, expected_steps=1)
+    return open_simulator(EnvSource.parse(env), 2, workers=workers, cores=2, expected_steps=1)
 """
 
 
@@ -91,7 +91,7 @@ def test_the_users_own_mujoco_handler_is_kept():
     before = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(print)
     try:
-        EnvSource.of("Hopper-v5").make().close()
+        EnvSource.parse("Hopper-v5").make().close()
         assert mujoco.get_mju_user_warning() is print
     finally:
         mujoco.set_mju_user_warning(before)

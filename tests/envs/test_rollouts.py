@@ -26,11 +26,11 @@ THREE_STEPS_THEN_TRUNCATED = {
 }
 
 
-def transitions(rollout, copy):
+def transitions(rollout, env_index):
     seen = rollout.observation[0][..., 0]
     following = rollout.following(jnp.asarray(seen), rollout.last_observation[0][:, 0])
     rows = np.stack([seen, following, rollout.truncated, rollout.age], axis=-1)
-    return rows[rollout.valid[:, copy], copy].tolist()
+    return rows[rollout.valid[:, env_index], env_index].tolist()
 
 
 @pytest.mark.parametrize("horizon", [6, 8])
@@ -48,8 +48,8 @@ def test_each_step_is_followed_by_its_real_next_observation(kind, horizon):
 def test_a_batch_of_episodes_has_one_in_each_column(kind):
     rollout = first_rollout(THREE_STEPS_THEN_TRUNCATED[kind], "reinforce:batch_episodes=5,hidden=8")
     assert rollout.reward.shape[1] == 5
-    for copy in range(5):
-        assert transitions(rollout, copy) == [[0, 1, 0, 0], [1, 2, 0, 1], [2, 3, 1, 2]]
+    for env_index in range(5):
+        assert transitions(rollout, env_index) == [[0, 1, 0, 0], [1, 2, 0, 1], [2, 3, 1, 2]]
 
 
 def test_seeds_share_no_environment_stream():

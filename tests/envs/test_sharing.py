@@ -18,7 +18,7 @@ from toy_envs import Client, Counter, Drawing, Licensed
 import steadygrad as sg
 from steadygrad.envs.environment import Environment
 from steadygrad.envs.sharing import Sharing
-from steadygrad.training import machine
+from steadygrad.training.devices import machine
 
 
 class SharedGoal(Counter):
@@ -125,7 +125,7 @@ class Keyed(envs.Steps):
 def test_typed_keys_in_states_train_and_resume(batched, monkeypatch):
     monkeypatch.setattr(machine, "accelerated", lambda: batched)
     noisy = optax.chain(optax.add_noise(1e-3, 0.5, key=jax.random.key(0)), optax.sgd(0.01))
-    recipe = sg.Recipe.of(QUICK).replace(optimizer=noisy)
+    recipe = sg.Recipe.parse(QUICK).replace(optimizer=noisy)
     train = partial(sg.train, Keyed(limit=5), recipe, steps=20_000)
     assert train(out="out", callback=lambda update: sg.STOP).status == "unfinished"
     assert files_of(train(out="out")) == files_of(train())

@@ -9,10 +9,10 @@ import pytest
 from toy_envs import Counter
 
 from steadygrad.envs import registry
-from steadygrad.envs.backends import open_simulator
+from steadygrad.envs.host.backends import open_simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
-from steadygrad.user_code import load_object
+from steadygrad.user_code.loading import load_object
 
 USER_FILE = """
 from __future__ import annotations
@@ -59,21 +59,21 @@ def folder(tmp_path, monkeypatch):
     ],
 )
 def test_a_users_file_is_executed_once_and_works_in_a_worker(folder, env):
-    source = EnvSource.of(env)
+    source = EnvSource.parse(env)
     assert (source.name, source.id) == (env, None)
     assert source.make().unwrapped.length == 5
-    assert EnvSource.of(env, {"length": 2}).make().unwrapped.length == 2
+    assert EnvSource.parse(env, {"length": 2}).make().unwrapped.length == 2
     with open_simulator(source, 1, workers=1, cores=1, expected_steps=1) as simulator:
         assert simulator.reset(np.zeros(1, int)).observation[0].tolist() == [[0]]
     assert load_object("user_sibling:executions") == [1]
 
 
 def test_only_gymnasiums_own_registrations_count_as_plain_ids(monkeypatch):
-    source = cloudpickle.loads(cloudpickle.dumps(EnvSource.of("Pendulum-v1", {"g": 3.0})))
+    source = cloudpickle.loads(cloudpickle.dumps(EnvSource.parse("Pendulum-v1", {"g": 3.0})))
     assert (source.id, source.make().unwrapped.g) == ("Pendulum-v1", 3.0)
     assert source.make(render_mode="rgb_array").render_mode == "rgb_array"
     monkeypatch.setattr(gym.registry["Pendulum-v1"], "max_episode_steps", 7)
-    assert EnvSource.of("Pendulum-v1").id is None
+    assert EnvSource.parse("Pendulum-v1").id is None
 
 
 @pytest.mark.parametrize("env_id", ["FrozenLake8x8-v1", "steadygrad/Chain-v0", "ALE/Pong-v5"])
@@ -99,14 +99,14 @@ def test_an_id_registered_anew_is_not_the_stock_one(env_id, change, monkeypatch)
 
 
 def test_names_are_stable_and_make_returns_anything():
-    assert EnvSource.of(partial(Counter, 4)).name == "Counter"
-    source = EnvSource.of(lambda: "not Gymnasium")
+    assert EnvSource.parse(partial(Counter, 4)).name == "Counter"
+    source = EnvSource.parse(lambda: "not Gymnasium")
     assert (source.name, source.make()) == ("lambda", "not Gymnasium")
 
 
 def test_an_atari_id_needs_no_import():
     pytest.importorskip("ale_py")
-    assert EnvSource.of("ALE/Pong-v5").id == "ALE/Pong-v5"
+    assert EnvSource.parse("ALE/Pong-v5").id == "ALE/Pong-v5"
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_an_atari_id_needs_no_import():
 def test_one_clear_message(folder, env, args, message):
     (folder / "broken.py").write_text("\n1 / 0")
     with pytest.raises(InputError, match=message):
-        EnvSource.of(env, args).make()
+        EnvSource.parse(env, args).make()
 
 
 @pytest.mark.parametrize(
@@ -143,4 +143,4 @@ def test_one_clear_message(folder, env, args, message):
 def test_a_missing_simulator_names_its_extra(monkeypatch, env_id, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=f"needs the {extra} extra"):
-        EnvSource.of(env_id).make()
+        EnvSource.parse(env_id).make()

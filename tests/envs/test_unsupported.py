@@ -41,7 +41,7 @@ class Scaled(NormalizeReward):
 )
 def test_normalizing_wrappers_are_refused_by_name(factory, name):
     with pytest.raises(sg.InputError, match=f"wrapped in {name}.*Remove.*normalises"):
-        EnvSource.of(factory).make()
+        EnvSource.parse(factory).make()
 
 
 @pytest.mark.parametrize("command", [sg.train, sg.check])
@@ -56,5 +56,5 @@ def test_a_normalizing_wrapper_in_a_registration_is_refused(command, monkeypatch
 def test_a_refused_environment_is_closed():
     env = cartpoles("async", NormalizeReward)
     with pytest.raises(sg.InputError):
-        EnvSource.of(lambda: env).make()
+        EnvSource.parse(lambda: env).make()
     assert env.closed

@@ -21,5 +21,5 @@ def test_a_doubted_value_still_learns_the_mean_and_moves_less():
 
 def test_the_doubt_learns_the_size_of_the_error():
     goal, value = jnp.array([-1.0, 3.0]), jnp.zeros(2)
-    slope = jax.grad(lambda d: weighted_error(Guess(value, jnp.full(2, d)), goal).sum())
-    assert slope(1.9) < 0 < slope(2.1)
+    gradient_of = jax.grad(lambda d: weighted_error(Guess(value, jnp.full(2, d)), goal).sum())
+    assert gradient_of(1.9) < 0 < gradient_of(2.1)

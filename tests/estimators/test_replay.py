@@ -16,7 +16,7 @@ from steadygrad.rollout import Action, Rollout
 TIME, COPIES, GAMMA, LOOKAHEAD = 6, 2, 0.5, 3
 STEPS = TIME * COPIES
 KEY = as_key(key_table(0)[0])
-including = jax.jit(lambda replay, rollout: replay.including(rollout, LOOKAHEAD))
+update = jax.jit(lambda replay, rollout: replay.add(rollout, LOOKAHEAD))
 sample = jax.jit(lambda replay: replay.sample(KEY).rows)
 
 
@@ -52,16 +52,16 @@ def by_walking(rollout):
     """Each step's reward, discount and later observation, by the name of its own."""
     rollout, expected = jax.device_get(rollout), {}
     names = rollout.observation.vector[..., 0]
-    for start, copy in np.ndindex(TIME, COPIES):
+    for start, env_index in np.ndindex(TIME, COPIES):
         reward, discount = 0, 1
         for t in range(start, start + LOOKAHEAD):
-            reward += discount * rollout.reward[t, copy]
-            discount *= 0 if rollout.terminated[t, copy] else GAMMA
-            cut = rollout.truncated[t, copy] or t == TIME - 1
-            later = names[t, copy] + (STEPS if cut else COPIES)
+            reward += discount * rollout.reward[t, env_index]
+            discount *= 0 if rollout.terminated[t, env_index] else GAMMA
+            cut = rollout.truncated[t, env_index] or t == TIME - 1
+            later = names[t, env_index] + (STEPS if cut else COPIES)
             if cut or not discount:
                 break
-        expected[names[start, copy]] = reward, discount, later * bool(discount)
+        expected[names[start, env_index]] = reward, discount, later * bool(discount)
     return expected
 
 
@@ -72,7 +72,7 @@ def test_targets_stop_at_the_end_of_an_episode_and_survive_wrapping_round(seed, 
     replay = Replay.empty(numbered(rng, 0), size)
     for first in range(0, 400, 100):
         rollout = numbered(rng, first)
-        replay, expected = including(replay, rollout), expected | by_walking(rollout)
+        replay, expected = update(replay, rollout), expected | by_walking(rollout)
 
     rows = drawn(replay)
     names, later = rows.observation.vector[:, 0], rows.later.vector[:, 0]
@@ -86,12 +86,12 @@ def test_targets_stop_at_the_end_of_an_episode_and_survive_wrapping_round(seed, 
 def test_old_steps_come_back_in_the_latest_units():
     def scaled(mean, deviation, reward_unit):
         def moments(mean, deviation):
-            return Moments(Count.of(1), jnp.float32([mean]), jnp.float32([deviation]))
+            return Moments(Count.from_int(1), jnp.float32([mean]), jnp.float32([deviation]))
 
         return Normalizers(moments(mean, deviation), moments(0, reward_unit))
 
     rollout = replace(numbered(np.random.default_rng(0), 0), normalizers=scaled(1, 2, 3))
-    replay = including(Replay.empty(rollout, 40), rollout)
+    replay = update(Replay.empty(rollout, 40), rollout)
     before = drawn(replay._replace(normalizers=scaled(1, 20, 3)))
     after = drawn(replay._replace(normalizers=scaled(21, 10, 6)))
     assert set((10 * before.observation.vector[:, 0]).round()) <= set(range(2 * STEPS))

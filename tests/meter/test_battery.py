@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import pytest
 
 import steadygrad as sg
-from steadygrad.estimators.monte_carlo import MonteCarlo
+from steadygrad.estimators.reinforce import Reinforce
 
 
-class NotDetached(MonteCarlo):
+class NotDetached(Reinforce):
     """G − Σ_a π(a) q(a), with the gradient left to flow through that π."""
 
     def surrogate(self, state, policy, step):
         return policy.log_prob(step.action) * (step.terms.weight - policy.probabilities[:, 0, 0])
 
 
-class NoCorrection(MonteCarlo):
+class NoCorrection(Reinforce):
     """A baseline that depends on the action, without Stein's term."""
 
     def weigh(self, state, rollout):

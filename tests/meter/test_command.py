@@ -10,8 +10,8 @@ from gymnasium.spaces import Discrete
 from support import QUICK, command_json
 
 import steadygrad as sg
-from steadygrad.analysis.meter.lineup import Lineup
 from steadygrad.envs.environment import Environment
+from steadygrad.meter.rows import MeterRows
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "time_baseline.py"
 BANDIT, CHAIN = "steadygrad/Bandit-v0", "steadygrad/Chain-v0"
@@ -90,7 +90,7 @@ def test_the_example_trains_compares_and_is_measured_at_its_checkpoint():
     plain = "reinforce:hidden=none,gamma=0.9,lr=0.02"
     by_name = f"{plain},estimator={EXAMPLE}:TimeBaseline"
     own = runpy.run_path(str(EXAMPLE))["TimeBaseline"]()
-    as_object = sg.Recipe.of(plain).replace(estimator=own)
+    as_object = sg.Recipe.parse(plain).replace(estimator=own)
 
     sg.train(CHAIN, by_name, episodes=500, out="run", env_args={"offset": -0.05})
     policy = sg.load("run")
@@ -127,7 +127,7 @@ def test_the_order_of_the_rows_plays_no_part():
 def test_at_a_runs_policy_q_keeps_its_own_activation():
     run = Path(sg.train("Pendulum-v1", QUICK, steps=32).dir)
     environment = Environment.find("Pendulum-v1", None, "auto", 0)
-    lineup = Lineup.of(environment, [sg.Recipe("steady")], run, None)
+    lineup = MeterRows.from_recipes(environment, [sg.Recipe("steady")], run, None)
     assert (lineup.rows[0].activation, lineup.architecture.activation) == ("relu", "tanh")
     assert lineup.policy_settings["hidden"] == (8,)
 

@@ -6,10 +6,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import steadygrad as sg
-from steadygrad.envs.compiled import read_task
 from steadygrad.envs.environment import Environment
-from steadygrad.envs.exact import LQG, PROBLEMS
-from steadygrad.envs.exact_gradients import exact_gradient, obstacle
+from steadygrad.envs.jax.base import read_task
+from steadygrad.envs.jax.exact import LQG, PROBLEMS
+from steadygrad.meter.exact_gradients import exact_gradient, obstacle
 from steadygrad.policies.agent import Architecture
 from steadygrad.policies.normalizers import Count, Moments, Normalizers
 from steadygrad.randomness import as_key
@@ -35,7 +35,7 @@ def test_bad_arguments_are_refused(args):
 def lqg_agent(hidden=(), variance=2.0):
     shape = Architecture(read_task(LQG()), "mlp", hidden, (), "tanh", False, "none", True, False)
     agent = jax.jit(shape.build)(as_key(np.zeros(2, np.uint32)), 0.5)
-    moments = Moments(Count.of(1), np.full(5, 0.5, "f"), np.full(5, variance**0.5, "f"))
+    moments = Moments(Count.from_int(1), np.full(5, 0.5, "f"), np.full(5, variance**0.5, "f"))
     return agent._replace(normalizers=Normalizers(moments, None))
 
 

@@ -7,20 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steadygrad.envs.compiled import read_task
-from steadygrad.envs.exact import Bandit, GaussianBandit
-from steadygrad.envs.plan import Plan
-from steadygrad.estimators.control import ControlState
-from steadygrad.estimators.monte_carlo import MonteCarlo
+from steadygrad.algorithm import example_rollout
+from steadygrad.batches import Samples
+from steadygrad.envs.batch_shape import BatchShape
+from steadygrad.envs.jax.base import read_task
+from steadygrad.envs.jax.exact import Bandit, GaussianBandit
+from steadygrad.estimators.control_variate import ControlState
 from steadygrad.estimators.psi import InState
+from steadygrad.estimators.reinforce import Reinforce
 from steadygrad.estimators.stein import Stein
+from steadygrad.optim import Optimizer, TrainState
 from steadygrad.policies.agent import Architecture
-from steadygrad.policies.trainable import Optimizer, Trainable
 from steadygrad.randomness import as_key
 from steadygrad.rollout import Action
-from steadygrad.samples import Samples
-from steadygrad.training.learner import example_rollout
-from steadygrad.updates.objective import Objective, Row
+from steadygrad.updates.surrogate import Objective, Row
 
 
 def gradients(env, estimator, actions, value=0.0, state=None, gamma=1.0, discounted=False):
@@ -35,7 +35,7 @@ def gradients(env, estimator, actions, value=0.0, state=None, gamma=1.0, discoun
         agent = Architecture(task, "mlp", (), (), "tanh", False, "none", False, False).build(
             as_key(key)
         )
-        blank = example_rollout(agent, Plan(episodes, time, whole_episodes=True))
+        blank = example_rollout(agent, BatchShape(episodes, time, whole_episodes=True))
         taken, age = taken[..., None], blank.age + jnp.arange(time)[:, None]
         if task.dimensions:
             action, commands = Action(taken, blank.action.discrete), taken[-1]
@@ -51,9 +51,9 @@ def gradients(env, estimator, actions, value=0.0, state=None, gamma=1.0, discoun
             value=blank.value + value,
             gamma=gamma,
         )
-        rows = Row.of(rollout, estimator.weigh(state, rollout), "none", discounted)
-        objective = Objective(estimator, state, Samples.of(rollout, rows), episodes)
-        actor = Trainable.of(agent.actor, Optimizer())
+        rows = Row.from_rollout(rollout, estimator.weigh(state, rollout), "none", discounted)
+        objective = Objective(estimator, state, Samples.from_rollout(rollout, rows), episodes)
+        actor = TrainState.create(agent.actor, Optimizer())
         gradient = objective.estimate(actor, objective.samples) / episodes
         return actor.unravel(gradient).network.head.bias[0]
 
@@ -69,19 +69,19 @@ def every_choice(time, episodes):
     [(0, "none", 0.0625), (0, "value", 0), (10, "none", 27.5625)],
 )
 def test_bandit(offset, baseline, variance):
-    g = gradients(Bandit(offset), MonteCarlo(baseline), every_choice(1, 1), value=0.5)
+    g = gradients(Bandit(offset), Reinforce(baseline), every_choice(1, 1), value=0.5)
     assert (g.mean(), g.var()) == pytest.approx((0.25, variance), abs=1e-5)
 
 
 @pytest.mark.parametrize(("baseline", "mean"), [("mean", 1 / 6), ("loo", 0.25)])
 def test_bandit_with_three_episodes(baseline, mean):
-    g = gradients(Bandit(), MonteCarlo(baseline), every_choice(1, 3))
+    g = gradients(Bandit(), Reinforce(baseline), every_choice(1, 3))
     assert g.mean() == pytest.approx(mean, abs=1e-6)
 
 
 @pytest.mark.parametrize(("discounted", "mean"), [(False, 0.25), (True, 0.125)])
 def test_two_steps_of_which_the_second_pays(discounted, mean):
-    g = gradients(Bandit(), MonteCarlo(), every_choice(2, 1), gamma=0.5, discounted=discounted)
+    g = gradients(Bandit(), Reinforce(), every_choice(2, 1), gamma=0.5, discounted=discounted)
     assert g.mean() == pytest.approx(mean, abs=1e-6)
 
 
@@ -95,14 +95,14 @@ def exact_advantage(observation, policy):
 
 
 def stein(kind):
-    return kind(MonteCarlo("value"), None, None, residual=1.0, form="mlp", fit="fitq", order=1)
+    return kind(Reinforce("value"), None, None, residual=1.0, form="mlp", fit="fitq", order=1)
 
 
 @pytest.mark.parametrize(
     ("estimator", "mean", "variance"),
     [
-        (MonteCarlo(), 2, 30),
-        (MonteCarlo("value"), 2, 18),
+        (Reinforce(), 2, 30),
+        (Reinforce("value"), 2, 18),
         (stein(Stein), 2, 4),
         (stein(Uncorrected), 0, 0),
     ],

@@ -13,16 +13,16 @@ from steadygrad.policies.agent import Actor
 from steadygrad.policies.layers import Convolution, Dense
 from steadygrad.policies.networks import Convolutions
 from steadygrad.policies.normalizers import Count, Moments
-from steadygrad.policies.spaces import Layout
-from steadygrad.policies.task import Task
 from steadygrad.randomness import as_key, key_table
+from steadygrad.spaces.layout import Layout
+from steadygrad.spaces.task import Task
 
 KEY = as_key(key_table(0)[0])
-including = jax.jit(Moments.including)
+update = jax.jit(Moments.update)
 
 
 def distribution(space, outputs, mask=None, std=0.5):
-    task = Task(Layout.of(Discrete(2), "observation"), Layout.of(space, "action"))
+    task = Task(Layout.from_space(Discrete(2), "observation"), Layout.from_space(space, "action"))
     actor = Actor(None, jnp.full(task.dimensions, np.log(std)), task)
     return task, actor.distribution(jnp.asarray(outputs, jnp.float32), mask)
 
@@ -90,9 +90,9 @@ def test_a_convolution_has_jaxs_own_gradient(side, stride, width):
 
 
 def test_a_large_batch_of_images_is_seen_as_each_would_be_alone():
-    eyes = Convolutions((84, 84, 4), KEY, padded=True)
+    encoders = Convolutions((84, 84, 4), KEY, padded=True)
     images = np.random.default_rng(0).integers(256, size=(11, 84, 84, 4), dtype=np.uint8)
-    see = jax.jit(lambda images: eyes(images))
+    see = jax.jit(lambda images: encoders(images))
     assert_allclose(see(images), np.vstack([see(image[None]) for image in images]), atol=1e-4)
 
 
@@ -103,20 +103,20 @@ def test_running_moments_equal_those_of_all_the_rows(seed, scale):
     rows = rng.normal(*scale, size=(5, 30, 2)).astype(np.float32)
     valid = rng.random((5, 30)) < rng.random((5, 1)) + 0.1
     for batch in zip(rows, valid, strict=True):
-        moments = including(moments, *batch)
+        moments = update(moments, *batch)
     assert_allclose(moments.mean, rows[valid].mean(0, dtype=float), atol=1e-3 * scale[1])
     assert_allclose(moments.variance, rows[valid].var(0, dtype=float), rtol=1e-3)
 
 
 def test_a_constant_feature_becomes_zero():
     rows, valid = jnp.full((7, 1), 5.1), jnp.ones(7, bool)
-    moments = including(including(Moments.empty(1), rows, valid), rows, valid)
+    moments = update(update(Moments.empty(1), rows, valid), rows, valid)
     assert moments.standardize(rows).tolist() == [[0]] * 7
 
 
 def test_counts_stay_exact_past_32_bits():
-    count = Count.of(2**33 - 1).plus(1)
-    assert count.reached(Count.of(2**33)) and not count.reached(Count.of(2**33 + 1))
-    old = Moments(Count.of(2**32), jnp.zeros(1), jnp.ones(1))
-    new = including(old, jnp.full((1024, 1), 2.0**22), jnp.ones(1024, bool))
+    count = Count.from_int(2**33 - 1).plus(1)
+    assert count.reached(Count.from_int(2**33)) and not count.reached(Count.from_int(2**33 + 1))
+    old = Moments(Count.from_int(2**32), jnp.zeros(1), jnp.ones(1))
+    new = update(old, jnp.full((1024, 1), 2.0**22), jnp.ones(1024, bool))
     assert_allclose(new.mean, 1, rtol=1e-5)

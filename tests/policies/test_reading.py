@@ -16,16 +16,16 @@ from toy_envs import Counter
 
 import steadygrad as sg
 from steadygrad.policies.normalizers import Moments
-from steadygrad.policies.spaces import Layout
+from steadygrad.spaces.layout import Layout
 
 SMALL_PPO = "ppo:envs=8,horizon=16,hidden=16,lr=1e-2..0,epochs=4"
-including = jax.jit(Moments.including)
+update = jax.jit(Moments.update)
 
 
 def fitted(values, robust=True):
     moments = Moments.empty(1, robust)
     for batch in np.float32(values).reshape(-1, 250, 1):
-        moments = including(moments, batch, np.ones(250, bool))
+        moments = update(moments, batch, np.ones(250, bool))
     return moments
 
 
@@ -98,7 +98,7 @@ GRIDS = {
 @pytest.mark.parametrize("kind", GRIDS)
 def test_grids_learn_through_a_cnn_that_sees_every_cell(kind):
     run = sg.train(GRIDS[kind], "ppo:network=cnn,hidden=16,envs=8,horizon=8,lr=3e-3", steps=2000)
-    assert run.score > 0.9 and run.policy.agent.actor.network.eyes
+    assert run.score > 0.9 and run.policy.agent.actor.network.encoders
     pytest.importorskip("jax2onnx")
     assert sg.export(run, out="policy.onnx", greedy=True).out.exists()
 
@@ -108,7 +108,7 @@ def test_grids_learn_through_a_cnn_that_sees_every_cell(kind):
     [(-1e10, 1e10, False), (0, 1e9, False), (-1e6, 1e6, True), (2.4e9, 2.5e9, True)],
 )
 def test_bounds_that_mean_no_bound(low, high, real):
-    (part,) = Layout.of(Box(low, high, (1,)), "action").parts
+    (part,) = Layout.from_space(Box(low, high, (1,)), "action").parts
     assert part.has_range(1e8).tolist() == [real]
     env = partial(envs.OneStep, Box(0, 1, (1,)), Box(low, high, (1,)), np.atleast_1d, lambda *_: 0)
     policy = sg.train(env, QUICK, steps=32).policy

@@ -13,8 +13,8 @@ from support import QUICK
 from toy_envs import Counter
 
 import steadygrad as sg
-from steadygrad.credentials import is_credential
 from steadygrad.runs.env_args import Withheld, decode_args, encode_args
+from steadygrad.user_code.credentials import is_credential
 
 SECRET = "hunter2-hunter2"
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["$", "0", "é"])

@@ -12,7 +12,7 @@ import pytest
 from support import QUICK, files_of
 
 import steadygrad as sg
-from steadygrad.training import defaults
+from steadygrad.recipes import defaults
 
 SOURCE = """
 import gymnasium as gym
@@ -69,7 +69,7 @@ CHANGES = {
     "unnamed file": with_unnamed_file,
     "optimizer": lambda n: {
         "env": "CartPole-v1",
-        "recipe": sg.Recipe.of(QUICK).replace(optimizer=optax.sgd(n / 1000)),
+        "recipe": sg.Recipe.parse(QUICK).replace(optimizer=optax.sgd(n / 1000)),
     },
 }
 

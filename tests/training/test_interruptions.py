@@ -187,7 +187,7 @@ def test_a_diverged_arm_is_shown_and_counted():
 
 @pytest.mark.parametrize("field", ["observation", "reward"])
 def test_a_bad_number_stops_the_run_and_keeps_the_last_good_policy(field):
-    with pytest.raises(sg.RunError, match=f"step 119,997, in copy 0: the {field}"):
+    with pytest.raises(sg.RunError, match=f"step 119,997, in environment 0: the {field}"):
         sg.train(envs.Poisoned(field), QUICK, steps=10**6, out="out")
     assert np.isfinite(sg.load("out").probabilities([5])).all()
     assert json.loads(Path("out/seed-0/status.json").read_text())["steps"] > 100_000

@@ -87,7 +87,7 @@ def test_nested_spaces_with_mixed_actions():
 
 def test_pictures_go_through_a_cnn():
     run = sg.train(envs.picture, "ppo:hidden=16,horizon=8,lr=2e-3", steps=1500)
-    assert run.policy.agent.actor.network.eyes and run.final_return > 0.9
+    assert run.policy.agent.actor.network.encoders and run.final_return > 0.9
     assert run.policy.value(envs.picture().see(0)) == pytest.approx(1, abs=0.3)
 
 

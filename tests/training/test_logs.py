@@ -8,15 +8,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import QUICK, files_of, read_log
 
 import steadygrad as sg
-from steadygrad.analysis.catalogue import TYPICAL_TASKS
+from steadygrad.commands.recipes.result import TYPICAL_TASKS
+from steadygrad.training.episode_tracker import EpisodeTracker
 from steadygrad.training.health import collapse_notes
-from steadygrad.training.journal import Event, Journal
-from steadygrad.training.ledger import Ledger
+from steadygrad.training.update_log import Event, UpdateLog
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_episodes_are_logged_raw_and_whole(backend):
-    """They are longer than a rollout, all four copies end at once, and rewards are being scaled."""
+    """They are longer than a rollout, all four environments end at once, and rewards are being scaled."""
     run = sg.train(envs.Steps(), "a2c:envs=4,horizon=2,hidden=8", steps=24, backend=backend)
     log = read_log(run, "episodes")
     assert list(log) == ["step", "episode", "return", "length"]
@@ -27,20 +27,22 @@ def test_episodes_are_logged_raw_and_whole(backend):
 
 @settings(max_examples=50, deadline=None, derandomize=True)
 @given(st.integers(0, 999), st.integers(1, 5))
-def test_the_ledger_agrees_with_a_plain_loop_however_the_chunks_fall(seed, cut):
+def test_the_tracker_agrees_with_a_plain_loop_however_the_chunks_fall(seed, cut):
     rng = np.random.default_rng(seed)
     reward, ended = rng.normal(size=(6, 4, 3)), rng.random((6, 4, 3)) < 0.2
     expected, so_far = [], np.zeros(3)
-    for step, (update, t, copy) in enumerate(np.ndindex(6, 4, 3), 1):
-        so_far[copy] += reward[update, t, copy]
-        if ended[update, t, copy]:
-            expected.append((step, so_far[copy]))
-            so_far[copy] = 0
+    for step, (update, t, env_index) in enumerate(np.ndindex(6, 4, 3), 1):
+        so_far[env_index] += reward[update, t, env_index]
+        if ended[update, t, env_index]:
+            expected.append((step, so_far[env_index]))
+            so_far[env_index] = 0
 
-    ledger, rows = Ledger.empty(3), []
+    tracker, rows = EpisodeTracker.empty(3), []
     for part in (slice(cut), slice(cut, 6)):
         events = int(Event.VALID) + int(Event.ENDED) * ended[part]
-        ledger, episodes, _ = ledger.enter(Journal(reward[part], events, ()), whole_episodes=False)
+        tracker, episodes, _ = tracker.enter(
+            UpdateLog(reward[part], events, ()), whole_episodes=False
+        )
         rows += zip(episodes["step"], episodes["return"], strict=True)
     assert rows == expected
 

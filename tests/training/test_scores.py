@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import learning_envs as envs
 import numpy as np
 import pytest
-from support import QUICK, arm_of, files_of, first_rollout, read_log
+from support import QUICK, files_of, first_rollout, read_log, spec_of
 from toy_envs import Counter
 
 import steadygrad as sg
@@ -100,5 +100,5 @@ def test_long_episodes_are_seen_to_their_end():
     recipe = json.loads((run.dir / "settings.json").read_text())["recipe"]
     assert (recipe["envs"], recipe["horizon"]) == (2, 512) and run.episodes >= 8
     assert run.score == 20_000 == sg.eval(run, env=envs.Steps(20_000, reward=1.0), episodes=1).mean
-    assert arm_of(envs.Steps(length=20_000), "reinforce").recipe.episode_cap == 40_000
-    assert arm_of(envs.Steps(length=20), "ppo").recipe.envs == 16
+    assert spec_of(envs.Steps(length=20_000), "reinforce").recipe.episode_cap == 40_000
+    assert spec_of(envs.Steps(length=20), "ppo").recipe.envs == 16

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from support import arm_of, files_of, read_log
+from support import files_of, read_log, spec_of
 
 import steadygrad as sg
 from steadygrad.policies.observations import Inputs
-from steadygrad.training import assembly
+from steadygrad.recipes import build
 
 SMALL = "steady:hidden=32x32,psi_hidden=32x32"
 
@@ -29,9 +29,9 @@ def test_a_stopped_run_goes_on_with_its_replay_buffer():
 
 
 def test_an_action_beyond_its_bound_is_only_ever_led_back():
-    arm = arm_of("Pendulum-v1", SMALL)
-    estimator = assembly.estimator(arm.recipe, arm.environment.task)
-    critics = arm.fresh_state(0).estimator
+    spec = spec_of("Pendulum-v1", SMALL)
+    estimator = build.estimator(spec.recipe, spec.environment.task)
+    critics = spec.fresh_state(0).estimator
     states = Inputs(np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32), ())
     at_bound, beyond = (
         np.asarray(estimator.uphill(critics, states, np.full((64, 1), action, np.float32)))

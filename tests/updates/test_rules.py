@@ -6,21 +6,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import arm_of
+from support import spec_of
 
+from steadygrad.batches import Samples
 from steadygrad.estimators.base import Estimator, Terms
 from steadygrad.estimators.psi import Shape
 from steadygrad.estimators.qprop import QProp
 from steadygrad.estimators.stein import Stein
-from steadygrad.policies.trainable import Descent, Optimizer
+from steadygrad.optim import MinibatchSGD, Optimizer
 from steadygrad.randomness import as_key, key_table
-from steadygrad.samples import Samples
-from steadygrad.training import assembly
-from steadygrad.updates.clip import Clip
+from steadygrad.recipes import build
 from steadygrad.updates.kl_penalty import KLPenalty
-from steadygrad.updates.objective import Objective, Row
-from steadygrad.updates.plain import Plain
+from steadygrad.updates.ppo import PPO
+from steadygrad.updates.surrogate import Objective, Row
 from steadygrad.updates.trpo import TRPO, fisher_product
+from steadygrad.updates.vanilla import Vanilla
 
 KEY = as_key(key_table(0)[0])
 SMALL = "a2c:envs=5,horizon=60,hidden=5,optimizer=sgd"
@@ -33,21 +33,23 @@ CASES = {
 
 
 @cache
-def batch(case):
+def prepared(case):
     """A state some updates in, so that its statistics and ψ are not trivial, and its next batch."""
-    arm = arm_of(*CASES[case], steps=1500)
-    state = arm.program.chunk(arm.fresh_state(0))[0]
+    spec = spec_of(*CASES[case], steps=1500)
+    state = spec.program.chunk(spec.fresh_state(0))[0]
     return (
-        assembly.estimator(arm.recipe, arm.environment.task),
+        build.estimator(spec.recipe, spec.environment.task),
         state,
-        arm.program.begin(state, None)[1],
+        spec.program.begin(state, None)[1],
     )
 
 
 def objective_of(case, normalize="standard", terms=None):
-    estimator, state, lesson = batch(case)
-    rows = Row.of(lesson.rollout, terms or lesson.terms, normalize, discounted=False)
-    return state.actor, Objective(estimator, state.estimator, Samples.of(lesson.rollout, rows), 300)
+    estimator, state, batch = prepared(case)
+    rows = Row.from_rollout(batch.rollout, terms or batch.terms, normalize, discounted=False)
+    return state.actor, Objective(
+        estimator, state.estimator, Samples.from_rollout(batch.rollout, rows), 300
+    )
 
 
 def apply(rule, actor, objective):
@@ -69,8 +71,8 @@ def test_the_ratio_starts_at_1_although_the_statistics_are_running(case):
 def test_every_rule_starts_from_the_estimators_gradient(case):
     actor, objective = objective_of(case)
     estimate = jax.jit(lambda: objective.estimate(actor, objective.samples))() / 300
-    step = Descent(Optimizer("sgd", 1.0))
-    for rule in (Plain(step.optimizer), Clip(step, 0.2, None), KLPenalty(step, 0.01)):
+    step = MinibatchSGD(Optimizer("sgd", 1.0))
+    for rule in (Vanilla(step.optimizer), PPO(step, 0.2, None), KLPenalty(step, 0.01)):
         moved = apply(rule, actor, objective).actor.weights - actor.weights
         assert_allclose(moved, estimate, atol=2e-5)
 
@@ -84,8 +86,8 @@ def test_every_rule_starts_from_the_estimators_gradient(case):
 def test_normalising_scales_the_correction_with_the_weight():
     actor, raw = objective_of("stein", "none")
     _, scaled = objective_of("stein", "scale")
-    terms = batch("stein")[2].terms
-    assert np.abs(terms.extras.correction.slope).mean() > 1e-3 * terms.advantage.std()
+    terms = prepared("stein")[2].terms
+    assert np.abs(terms.extras.correction.gradient).mean() > 1e-3 * terms.advantage.std()
     estimates = [jax.jit(lambda o=o: o.estimate(actor, o.samples))() for o in (raw, scaled)]
     assert_allclose(estimates[0] / terms.advantage.std(), estimates[1], rtol=1e-3, atol=1e-3)
 
@@ -103,13 +105,13 @@ def test_clip_ascends_ppos_objective_as_it_is_usually_written():
         advantage = rows.advantage * rows.scale
         return jnp.minimum(ratio * advantage, ratio.clip(0.9, 1.1) * advantage).mean()
 
-    stepped = apply(Clip(Descent(Optimizer("sgd", 1.0)), 0.1, None), moved, objective).actor
+    stepped = apply(PPO(MinibatchSGD(Optimizer("sgd", 1.0)), 0.1, None), moved, objective).actor
     assert_allclose(stepped.weights - moved.weights, jax.grad(usual)(moved.weights), atol=2e-5)
 
 
 def test_target_kl_stops_at_the_first_minibatch_beyond_it():
-    descent = Descent(Optimizer("sgd", 1.0), epochs=3, minibatches=2)
-    stopped, free = (apply(Clip(descent, 0.2, kl), *objective_of("gaussian")) for kl in (1e-6, 1e6))
+    sgd = MinibatchSGD(Optimizer("sgd", 1.0), epochs=3, minibatches=2)
+    stopped, free = (apply(PPO(sgd, 0.2, kl), *objective_of("gaussian")) for kl in (1e-6, 1e6))
     assert (stopped.metrics["gradient_steps"], free.metrics["gradient_steps"]) == (1, 6)
 
 
@@ -118,7 +120,9 @@ def test_the_penalty_follows_the_kl():
 
     @jax.jit
     def update(target):
-        return KLPenalty(Descent(Optimizer("sgd", 0.1)), target).apply(actor, 1.0, objective, KEY)
+        return KLPenalty(MinibatchSGD(Optimizer("sgd", 0.1)), target).apply(
+            actor, 1.0, objective, KEY
+        )
 
     kl = float(update(1.0).metrics["kl"])
     assert_allclose([update(kl * factor).state for factor in (0.4, 1, 2.1)], [1.5, 1, 1 / 1.5])
@@ -163,12 +167,14 @@ def test_trpo_stays_put_without_a_usable_gradient(weight):
 
 
 def test_trpo_survives_logits_of_50():
-    _, state, lesson = batch("categorical")
+    _, state, batch = prepared("categorical")
     certain = replace(state.actor, weights=state.actor.weights.at[-2:].set(jnp.array([50, -50])))
-    arm = arm_of(*CASES["categorical"], steps=1500)
-    lesson = arm.program.begin(state._replace(actor=certain), None)[1]
-    rows = Row.of(lesson.rollout, lesson.terms, "standard", discounted=False)
-    objective = Objective(batch("categorical")[0], None, Samples.of(lesson.rollout, rows), 300)
+    spec = spec_of(*CASES["categorical"], steps=1500)
+    batch = spec.program.begin(state._replace(actor=certain), None)[1]
+    rows = Row.from_rollout(batch.rollout, batch.terms, "standard", discounted=False)
+    objective = Objective(
+        prepared("categorical")[0], None, Samples.from_rollout(batch.rollout, rows), 300
+    )
     moved, _, metrics = apply(TRPO(0.01, 10, 0.1), certain, objective)
     assert np.isfinite(moved.weights).all() and metrics["kl"] <= 0.01
 
@@ -202,18 +208,18 @@ class SameTerms(Estimator):
     [(Stein, ("mlp", "fitq", 1), 1.0, "standard"), (QProp, ("conservative", 300), 0.5, "episode")],
 )
 def test_a_control_variate_adds_the_same_to_any_estimator(control, settings, residual, normalize):
-    _, state, lesson = batch("gaussian")
-    rollout, actor = lesson.rollout, state.actor
+    _, state, batch = prepared("gaussian")
+    rollout, actor = batch.rollout, state.actor
     moved = actor.at(actor.weights + 0.1 * jax.random.normal(KEY, actor.weights.shape))
 
     def controlled(base):
-        return control(base, Shape((4,), "tanh"), Descent(Optimizer()), residual, *settings)
+        return control(base, Shape((4,), "tanh"), MinibatchSGD(Optimizer()), residual, *settings)
 
     def outputs(estimator):
         state = estimator.init(rollout, KEY)
         terms = estimator.weigh(state, rollout)
-        rows = Row.of(rollout, terms, normalize, discounted=False)
-        objective = Objective(estimator, state, Samples.of(rollout, rows), 300)
+        rows = Row.from_rollout(rollout, terms, normalize, discounted=False)
+        objective = Objective(estimator, state, Samples.from_rollout(rollout, rows), 300)
         rows = objective.samples.rows
         policy = moved(rows.step.observation)
         values = jnp.stack([objective.surrogate(policy, rows), objective.gain(policy, rows)])

@@ -10,8 +10,8 @@ import rich.progress
 from rich.console import Console
 from rich.table import Column
 
-from steadygrad.analysis.tables import format_cell
-from steadygrad.training.control import Progress
+from steadygrad.reports.tables import format_cell
+from steadygrad.training.hooks import Progress
 
 
 class LiveProgress(Progress):

@@ -1,1 +1,1 @@
-"""The public functions, one file each. They import JAX only when called."""
+"""The public functions, a file or folder each. They import JAX only when called."""

@@ -9,8 +9,8 @@ from steadygrad.commands.train import train
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:
-    from steadygrad.analysis.comparison import Comparison
-    from steadygrad.training.recipe import Recipe
+    from steadygrad.recipes.settings import Recipe
+    from steadygrad.reports.comparison import Comparison
 
 
 @configurable
@@ -23,14 +23,14 @@ def compare(env: Any, *recipes: "str | Recipe", **options: Any) -> "Comparison":
         recipes: Two or more, each NAME or NAME:key=value,key=value.
     """
     began = time.perf_counter()
-    from steadygrad.training.recipe import Recipe
+    from steadygrad.recipes.settings import Recipe
 
     parsed = Recipe.several(recipes)
     if len(parsed) < 2:
         raise InputError("compare needs at least two recipes. For one, use train.")
 
-    from steadygrad.analysis.comparison import Comparison
-    from steadygrad.commands.training import run_training
+    from steadygrad.commands.train.request import run_training
+    from steadygrad.reports.comparison import Comparison
 
     del options["config"]
     return Comparison.saved(run_training(env, parsed, **options), began)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from steadygrad.errors import InputError
 from steadygrad.estimators.returns import discounted_sum, gae, location_and_scale
 
-Sequence = Float64[np.ndarray, "time *copies"]
+Sequence = Float64[np.ndarray, "time *envs"]
 SHORTEST_PADDING = 256
 BLOCK = 2**16 - 1  # steps; with the sum that is carried in, it needs no padding
 
@@ -132,9 +132,7 @@ def _numbers(name: str, value: ArrayLike, like: np.ndarray | None = None) -> Seq
     return array
 
 
-def _flags(
-    name: str, value: ArrayLike | None, like: np.ndarray
-) -> Bool[np.ndarray, "time *copies"]:
+def _flags(name: str, value: ArrayLike | None, like: np.ndarray) -> Bool[np.ndarray, "time *envs"]:
     if value is None:
         return np.zeros(like.shape, bool)
     if isinstance(value, np.ndarray) and value.dtype == bool and value.shape == like.shape:

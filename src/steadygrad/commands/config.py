@@ -11,7 +11,7 @@ from steadygrad.commands.arguments import Parameters, Returned, output_folder
 from steadygrad.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from steadygrad.training.recipe import Recipe
+    from steadygrad.recipes.settings import Recipe
 
 Arguments = dict[str, Any]
 
@@ -56,7 +56,7 @@ def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters
         if not each:
             return call(common, given)
 
-        from steadygrad.analysis.tables import Several
+        from steadygrad.reports.tables import Several
 
         folders = _folders(path, list(each), (common | given).get("out"))
         if given.get("env", next(iter(each))) not in each:
@@ -75,8 +75,8 @@ def config_text(arguments: Arguments, recipe: "Recipe") -> str:
     """A file for `train`. What only Python can say, such as a function, is named in a comment."""
     import tomli_w
 
-    from steadygrad.credentials import is_credential
-    from steadygrad.training.values import as_text
+    from steadygrad.recipes.values import as_text
+    from steadygrad.user_code.credentials import is_credential
 
     left_out = []
 
@@ -122,7 +122,7 @@ def _folders(path: Path, envs: list[str], out: Any) -> dict[str, Path]:
     from steadygrad.envs.source import EnvSource
     from steadygrad.runs.folder import HOME, folder_name
 
-    names = [folder_name(EnvSource.of(env).name) for env in envs]
+    names = [folder_name(EnvSource.parse(env).name) for env in envs]
     if len({name.lower() for name in names}) < len(names):
         raise InputError(f"Two environments in {path} have names too alike for two folders.")
     home = output_folder(out) or HOME / folder_name(path.stem)

@@ -9,7 +9,7 @@ from steadygrad.commands.config import configurable
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:
-    from steadygrad.analysis.comparison import Comparison
+    from steadygrad.reports.comparison import Comparison
 
 
 @configurable
@@ -32,9 +32,9 @@ def report(
             one under ./runs.
         config: A TOML file with any of these arguments. Those given here win.
     """
-    from steadygrad.analysis.comparison import Comparison
-    from steadygrad.analysis.log_formats import chosen_columns
-    from steadygrad.analysis.user_logs import read_logs
+    from steadygrad.reports.comparison import Comparison
+    from steadygrad.reports.logs.formats import chosen_columns
+    from steadygrad.reports.logs.histories import read_logs
     from steadygrad.runs.destination import REPORT_FILES, claim_destination
     from steadygrad.runs.folder import find_runs
 
@@ -54,7 +54,7 @@ def report(
 
     budgets = [history.budget for history in histories]
     logged, notes = read_logs(list(logs.values()), budgets, chosen)
-    comparison = Comparison.of(histories + logged, notes)
+    comparison = Comparison.from_histories(histories + logged, notes)
     comparison.save(folder or claim_destination("report"))
     return comparison
 

@@ -10,10 +10,10 @@ from steadygrad.envs import registry
 from steadygrad.envs.environment import Backend, Environment
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
-from steadygrad.policies.task import Task
 from steadygrad.runs.env_args import Withheld
 from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.migrations import stored_args
+from steadygrad.spaces.task import Task
 
 
 def stored_environment(
@@ -53,7 +53,7 @@ def _is_the_same(env: Any, settings: Mapping[str, Any]) -> bool:
     """Whether it is the environment that the stored arguments are for."""
     if not isinstance(env, str) and not callable(env):  # a CompiledEnv, which is made already
         return False
-    name = EnvSource.of(env).name
+    name = EnvSource.parse(env).name
     if name == "lambda":  # all have one name, so it must take those arguments too
         try:
             inspect.signature(env).bind_partial(**settings["env_args"])

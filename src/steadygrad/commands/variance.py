@@ -9,7 +9,7 @@ from steadygrad.commands.config import configurable
 from steadygrad.errors import InputError
 
 if TYPE_CHECKING:
-    from steadygrad.analysis.meter.reading import Reading
+    from steadygrad.meter.result import Reading
 
 # With fewer, no bias could be significant.
 FEWEST_BATCHES, MOST_BATCHES = 16, 100_000_000
@@ -57,13 +57,13 @@ def variance(
     )
     episodes = _count("batch_episodes", batch_episodes, 1)
 
-    from steadygrad.analysis.meter.lineup import Lineup
-    from steadygrad.analysis.meter.measure import HOST_STEPS, Amounts, measure
     from steadygrad.commands.stored_env import stored_environment
     from steadygrad.envs.environment import Environment
+    from steadygrad.meter.measure import HOST_STEPS, Amounts, measure
+    from steadygrad.meter.rows import MeterRows
+    from steadygrad.recipes.settings import Recipe
     from steadygrad.runs.destination import claim_destination
     from steadygrad.runs.folder import env_title, find_run
-    from steadygrad.training.recipe import Recipe
 
     if not (asked := Recipe.several(recipes)):
         raise InputError("Name at least one recipe to measure, such as reinforce:baseline=value.")
@@ -79,7 +79,7 @@ def variance(
         how = f"as: variance ENV RECIPE... --init {run.path}"
         environment = stored_environment(run, env, env_args, backend, how_to_name=how)
 
-    lineup = Lineup.of(environment, asked, run.path if run else None, episodes)
+    lineup = MeterRows.from_recipes(environment, asked, run.path if run else None, episodes)
     name = env_title(environment.source.name, environment.source.args)
     title = f"Gradients on {name} at {run.path if run else 'a fresh policy'}"
     reading = measure(lineup, Amounts(*counts), seed, title)

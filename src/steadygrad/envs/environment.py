@@ -12,24 +12,24 @@ import jax
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from steadygrad.envs import main_thread
-from steadygrad.envs.backends import envpool_pays, open_simulator, random_actions
-from steadygrad.envs.classic import TWINS
-from steadygrad.envs.compiled import AsGymnasium, CompiledEnv, read_task
-from steadygrad.envs.in_process import InProcess
+from steadygrad.envs.host import main_thread
+from steadygrad.envs.host.backends import envpool_pays, open_simulator, random_actions
+from steadygrad.envs.host.in_process import InProcess
+from steadygrad.envs.host.simulator import Simulator, Step
+from steadygrad.envs.host.vector import VectorAdapter
+from steadygrad.envs.jax.base import AsGymnasium, CompiledEnv, read_task
+from steadygrad.envs.jax.classic import JAX_VERSIONS
 from steadygrad.envs.player import CompiledPlayer, play_on_host
 from steadygrad.envs.sharing import Finding, Sharing, find_sharing
-from steadygrad.envs.simulator import Simulator, Step
 from steadygrad.envs.source import EnvSource
-from steadygrad.envs.vector import VectorAdapter
 from steadygrad.errors import InputError, RunError
-from steadygrad.fingerprints import fingerprints, names_a_file
 from steadygrad.policies.agent import Architecture
 from steadygrad.policies.flat import Flat
-from steadygrad.policies.spaces import Arrays
-from steadygrad.policies.task import Task
 from steadygrad.randomness import as_key
-from steadygrad.user_code import load_module, load_object
+from steadygrad.spaces.layout import Arrays
+from steadygrad.spaces.task import Task
+from steadygrad.user_code.fingerprints import fingerprints, names_a_file
+from steadygrad.user_code.loading import load_module, load_object
 
 Backend = Literal["auto", "compiled", "envpool", "gymnasium"]
 
@@ -45,7 +45,7 @@ class Environment:
     task: Task
     compiled: CompiledEnv | None  # None if it runs on the host
     code: tuple[Any, ...] = ()  # the user's own definitions that it comes from
-    own_copies: int | None = None  # a vector environment decides how many there are
+    own_envs: int | None = None  # a vector environment decides how many there are
     workers: int | None = None  # None leaves it to a timing
     timeout: float = 300
     finding: Finding = Finding(Sharing.NOTHING)  # noqa: RUF009
@@ -70,10 +70,10 @@ class Environment:
         if isinstance(env, CompiledEnv):  # it has no state of its own, so one object will do
             instance = env
             source = dataclasses.replace(
-                EnvSource.of(type(env), env_args), factory=lambda: instance
+                EnvSource.parse(type(env), env_args), factory=lambda: instance
             )
         else:
-            source = EnvSource.of(env, env_args)
+            source = EnvSource.parse(env, env_args)
 
         location = source.name.rpartition(":")[0]
         named_by = load_module(location) if location else source.factory
@@ -127,7 +127,7 @@ class Environment:
                 simulator.observations, simulator.actions, simulator.masked, simulator.time_limit
             )
             fixed = isinstance(probe, gym.vector.VectorEnv) and not source.protocol
-            own_copies = simulator.copies if fixed else None
+            own_envs = simulator.num_envs if fixed else None
             can_cut = simulator.can_cut
 
         finding = Finding(Sharing.NOTHING)
@@ -138,9 +138,7 @@ class Environment:
                 finding = find_sharing(source, partial(_in_one_process, workers, timeout))
         if finding.sharing in (Sharing.GENERATORS, Sharing.STATE, Sharing.UNKNOWN):
             source = dataclasses.replace(source, uses_global_generators=True)
-        return cls(
-            source, backend, task, None, code, own_copies, workers, timeout, finding, can_cut
-        )
+        return cls(source, backend, task, None, code, own_envs, workers, timeout, finding, can_cut)
 
     @property
     def usual_envs(self) -> int | None:
@@ -151,22 +149,22 @@ class Environment:
 
     def envs_for(self, episodes: int) -> int:
         """How many environments to make on the host, to play that many whole episodes."""
-        return self.own_copies or min(episodes, self.usual_envs or MOST_PLAYING)
+        return self.own_envs or min(episodes, self.usual_envs or MOST_PLAYING)
 
     @property
     def one_seed_at_a_time(self) -> bool:
         """Whether the instances of two seeds could be in each other's way."""
         apart = self.finding.sharing in (Sharing.STATE, Sharing.UNKNOWN) and self.workers == 0
-        return apart or self.finding.sharing is Sharing.ONE_INSTANCE or self.own_copies is not None
+        return apart or self.finding.sharing is Sharing.ONE_INSTANCE or self.own_envs is not None
 
     def simulator(
-        self, copies: int, expected_steps: int, cores: int, shared_process: bool = False
+        self, num_envs: int, expected_steps: int, cores: int, shared_process: bool = False
     ) -> Simulator:
-        """Copies on the host. For a compiled twin, they are Gymnasium's own."""
+        """Environments on the host. For a compiled twin, they are Gymnasium's own."""
         start = partial(
             open_simulator,
             self.source,
-            copies,
+            num_envs,
             timeout=self.timeout,
             cores=cores,
             expected_steps=expected_steps,
@@ -175,8 +173,8 @@ class Environment:
         )
         if self.source.id:
             simulator = start(workers=self.workers)
-        elif self.usual_envs and (copies > 1 or shared_process):
-            simulator = main_thread.call(partial(self._in_own_processes, start, copies))
+        elif self.usual_envs and (num_envs > 1 or shared_process):
+            simulator = main_thread.call(partial(self._in_own_processes, start, num_envs))
         else:
             simulator = main_thread.call(partial(_for_users_code, start, self.workers))
         simulator.mask_parts = self.task.mask_parts
@@ -194,21 +192,23 @@ class Environment:
         try:
             if self.compiled and not self.source.id:
                 linear = Architecture(self.task, "mlp", (), (), "tanh", False, "none", False, False)
-                agent = jax.jit(lambda: Flat.of(linear.build(as_key(np.zeros(2, np.uint32)))))()
+                agent = jax.jit(
+                    lambda: Flat.from_tree(linear.build(as_key(np.zeros(2, np.uint32))))
+                )()
                 played = CompiledPlayer(self.compiled, self.task, 1).play(agent, 1, 0, cap)
             else:
                 host = dataclasses.replace(self, backend="gymnasium", workers=self.workers or 0)
                 with host.simulator(1, 0, 1) as simulator:
 
                     def act(now: Step, rng: np.random.Generator) -> Arrays:
-                        return random_actions(simulator.actions, simulator.copies, now.mask, rng)
+                        return random_actions(simulator.actions, simulator.num_envs, now.mask, rng)
 
                     played = play_on_host(act, simulator, 1, 0, cap)
         except (InputError, RunError):  # training will meet the fault, and say where
             return 1
         return None if played.capped else int(played.lengths[0])
 
-    def _in_own_processes(self, start: partial[Simulator], copies: int) -> Simulator:
+    def _in_own_processes(self, start: partial[Simulator], num_envs: int) -> Simulator:
         """One process for each instance. Without evidence that they share, it is only a wish."""
         name, certain = self.source.name, self.finding.sharing is not Sharing.UNKNOWN
         problem = (
@@ -217,11 +217,11 @@ class Environment:
         )
         if certain and self.workers == 0:
             raise InputError(f"{problem} Leave out --workers 0.")
-        if certain and copies > MOST_PROCESSES:
+        if certain and num_envs > MOST_PROCESSES:
             raise InputError(f"{problem} Use at most {MOST_PROCESSES} environments.")
-        if certain or (self.workers is None and copies <= MOST_PROCESSES):
+        if certain or (self.workers is None and num_envs <= MOST_PROCESSES):
             try:
-                return start(workers=copies)
+                return start(workers=num_envs)
             except (InputError, RunError) as error:
                 if certain:
                     raise type(error)(f"{problem} {error}") from error
@@ -255,12 +255,12 @@ def _for_users_code(start: partial[Simulator], workers: int | None) -> Simulator
 
 
 def _in_one_process(
-    workers: int | None, timeout: float, source: EnvSource, copies: int
+    workers: int | None, timeout: float, source: EnvSource, num_envs: int
 ) -> Simulator:
     """A worker's, if the user asks for workers: that is where a crash or a hang is caught."""
     workers = min(workers or 0, 1)
     return open_simulator(
-        source, copies, workers=workers, timeout=timeout, cores=1, expected_steps=0
+        source, num_envs, workers=workers, timeout=timeout, cores=1, expected_steps=0
     )
 
 
@@ -285,7 +285,7 @@ def _twin(source: EnvSource, env: Any) -> CompiledEnv | None:
         return None
     if isinstance(env.unwrapped, AsGymnasium):
         return None if "max_episode_steps" in source.args else env.unwrapped.compiled
-    twin, spec = TWINS.get(env.spec.entry_point), env.spec
+    twin, spec = JAX_VERSIONS.get(env.spec.entry_point), env.spec
     if twin is None or spec.additional_wrappers:
         return None
     args = spec.kwargs | {"max_episode_steps": spec.max_episode_steps}

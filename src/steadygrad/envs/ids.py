@@ -3,4 +3,4 @@
 import gymnasium as gym
 
 for _name in ("Bandit", "GaussianBandit", "Chain", "LQG"):
-    gym.register(f"steadygrad/{_name}-v0", "steadygrad.envs.exact:make", kwargs={"name": _name})
+    gym.register(f"steadygrad/{_name}-v0", "steadygrad.envs.jax.exact:make", kwargs={"name": _name})

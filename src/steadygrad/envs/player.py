@@ -12,18 +12,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Float64, Int, UInt32
 
 from steadygrad.compiling import chosen_if, jit_for_one_core
-from steadygrad.envs.compiled import CompiledEnv
-from steadygrad.envs.compiled_sampler import CompiledSampler, Position
-from steadygrad.envs.host_sampler import AbandonedError
-from steadygrad.envs.plan import Plan
-from steadygrad.envs.simulator import Simulator, Step
+from steadygrad.envs.batch_shape import BatchShape
+from steadygrad.envs.host.sampler import AbandonedError
+from steadygrad.envs.host.simulator import Simulator, Step
+from steadygrad.envs.jax.base import CompiledEnv
+from steadygrad.envs.jax.sampler import CompiledSampler, Position
 from steadygrad.errors import RunError
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.policy import Policy
-from steadygrad.policies.spaces import Arrays
-from steadygrad.policies.task import Task
 from steadygrad.randomness import Stream, as_key, environment_seeds, generator, split, zeros_like
+from steadygrad.spaces.layout import Arrays
+from steadygrad.spaces.task import Task
 
 STEPS_WITHOUT_A_LIMIT = 10_000
 COMPILED_STEPS_AT_ONCE = 256
@@ -65,18 +65,18 @@ def play_on_host(
     starts, noise = (generator(seed, Stream.EVALUATION, part) for part in range(2))
 
     def steps(playing: Bool[np.ndarray, " envs"]) -> Iterator[Steps]:
-        now = simulator.reset(environment_seeds(starts, simulator.copies))
+        now = simulator.reset(environment_seeds(starts, simulator.num_envs))
         while True:
             now = simulator.step(act(now, noise), playing)
             yield now.reward[None], now.valid[None], (now.terminated | now.truncated)[None]
 
-    return _play(steps, simulator.copies, episodes, cap, stopping)
+    return _play(steps, simulator.num_envs, episodes, cap, stopping)
 
 
 class CompiledPlayer:
     def __init__(self, env: CompiledEnv, task: Task, envs: int) -> None:
         horizon = min(COMPILED_STEPS_AT_ONCE, task.time_limit or COMPILED_STEPS_AT_ONCE)
-        self._sampler = CompiledSampler(env, task, Plan(envs, horizon, whole_episodes=False))
+        self._sampler = CompiledSampler(env, task, BatchShape(envs, horizon, whole_episodes=False))
         self._steps = jit_for_one_core(self._collect)
         self._blank: Any = None
 
@@ -101,7 +101,7 @@ class CompiledPlayer:
                 (reward, ended), fresh = map(np.asarray, rows), np.array(False)
                 yield reward, np.ones_like(ended), ended
 
-        return _play(steps, self._sampler.plan.copies, episodes, cap, stopping)
+        return _play(steps, self._sampler.plan.num_envs, episodes, cap, stopping)
 
     def _blank_position(self) -> Position:
         if self._blank is None:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from steadygrad.envs.backends import random_actions
-from steadygrad.envs.simulator import Simulator, Step
+from steadygrad.envs.host.backends import random_actions
+from steadygrad.envs.host.simulator import Simulator, Step
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError, RunError
 
@@ -65,7 +65,7 @@ def find_sharing(source: EnvSource, start: Callable[[EnvSource, int], Simulator]
 
 def _play(simulator: Simulator, rounds: int, seconds: float) -> list[Round]:
     """What the first instance saw and was paid in each round, up to any fault in a step."""
-    rngs = [np.random.default_rng(instance) for instance in range(simulator.copies)]
+    rngs = [np.random.default_rng(instance) for instance in range(simulator.num_envs)]
     played: list[Round] = []
     deadline = time.monotonic() + seconds
     for steps in ROUNDS[:rounds]:

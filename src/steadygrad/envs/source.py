@@ -9,12 +9,13 @@ from typing import Any, Self
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from steadygrad.credentials import conceal_credentials, shown_args
-from steadygrad.envs import mujoco_warnings, registry
-from steadygrad.envs.atari import Atari, protocol
+from steadygrad.envs import registry
+from steadygrad.envs.suites import mujoco_warnings
+from steadygrad.envs.suites.atari import Atari, protocol
 from steadygrad.envs.unsupported import why_unsupported
 from steadygrad.errors import InputError, missing_extra
-from steadygrad.user_code import load_module, load_object, summarize
+from steadygrad.user_code.credentials import conceal_credentials, shown_args
+from steadygrad.user_code.loading import load_module, load_object, summarize
 
 _EXTRAS = ("mujoco", "box2d")
 
@@ -31,7 +32,7 @@ class EnvSource:
     uses_global_generators: bool = False
 
     @classmethod
-    def of(cls, env: Any, env_args: Mapping[str, Any] | None = None) -> Self:
+    def parse(cls, env: Any, env_args: Mapping[str, Any] | None = None) -> Self:
         mujoco_warnings.forget_shown()
         mujoco_warnings.capture()
         args = dict(env_args or {})
@@ -124,7 +125,7 @@ def _require_factory(value: Any, name: str) -> None:
     if hasattr(value, "step") and not isinstance(value, type):
         kind = type(getattr(value, "unwrapped", value)).__name__
         raise InputError(
-            f"{name} is an instance, and training needs many independent copies. Give its id, "
+            f"{name} is an instance, and training needs many independent environments. Give its id, "
             f"its class, or a function that makes a new one, such as `lambda: {kind}()`."
         )
     if not callable(value):

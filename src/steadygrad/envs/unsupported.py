@@ -7,7 +7,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as vector_wrappers
 
-from steadygrad.envs.subenvs import map_subenvs
+from steadygrad.envs.host.subenvs import map_subenvs
 
 _NORMALIZING_WRAPPERS = (
     gym.wrappers.NormalizeObservation,

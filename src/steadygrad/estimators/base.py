@@ -13,7 +13,7 @@ from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.observations import Inputs
 from steadygrad.rollout import Action, Rollout
 
-PerStep = Float[Array, "time copies"]
+PerStep = Float[Array, "time envs"]
 PerRow = Float[Array, " rows"]
 
 
@@ -23,7 +23,7 @@ class Terms(NamedTuple):
     weight: PerStep  # Ψ, the number that multiplies ∇ log π(a|s)
     value_target: PerStep | None = None  # what the critic should learn, if there is one
     advantage: PerStep | None = None  # Â, if the weight is not Â: it sets PPO's mask and the scale
-    extras: PyTree[Array] = None  # anything else that `surrogate` needs, as [time, copies, ...]
+    extras: PyTree[Array] = None  # anything else that `surrogate` needs, as [time, envs, ...]
 
 
 class Step(NamedTuple):
@@ -82,6 +82,6 @@ def checked_terms(estimator: Estimator, state: Any, rollout: Rollout) -> Terms:
         if shape != rollout.reward.shape:
             raise InputError(
                 f"{name}.weigh returned an array of shape {shape}. Each needs the rollout's "
-                f"[time, copies], which is {rollout.reward.shape}."
+                f"[time, envs], which is {rollout.reward.shape}."
             )
     return terms

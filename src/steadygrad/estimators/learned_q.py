@@ -5,13 +5,13 @@ from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
+from steadygrad.batches import Samples, map_steps
 from steadygrad.estimators.base import Estimator, PerRow, Terms
-from steadygrad.estimators.bootstrapped import GAE
+from steadygrad.estimators.gae import GAE
 from steadygrad.estimators.psi import LearnedPsi, Psi, Shape
+from steadygrad.optim import MinibatchSGD
 from steadygrad.policies.agent import Actor
-from steadygrad.policies.trainable import Descent
 from steadygrad.rollout import Rollout
-from steadygrad.samples import Samples, map_steps
 
 
 @dataclass
@@ -25,11 +25,11 @@ class LearnedQ(Estimator):
     target: GAE
     subtract_value: bool
     shape: Shape
-    descent: Descent
+    sgd: MinibatchSGD
     uses_critic = True
 
     def init(self, example: Rollout, key: PRNGKeyArray) -> LearnedPsi:
-        return LearnedPsi.fresh("mlp", example, self.shape, self.descent, key)
+        return LearnedPsi.fresh("mlp", example, self.shape, self.sgd, key)
 
     def weigh(self, state: LearnedPsi, rollout: Rollout) -> Terms:
         rows = rollout.observation, rollout.policy, rollout.action
@@ -47,5 +47,7 @@ class LearnedQ(Estimator):
             observation, policy, action, target = rows
             return (target - psi(observation, policy)(action)) ** 2
 
-        samples = Samples.of(rollout, (rollout.observation, rollout.policy, rollout.action, target))
-        return state._replace(model=self.descent.minimize(squared_error, state.model, samples, key))
+        samples = Samples.from_rollout(
+            rollout, (rollout.observation, rollout.policy, rollout.action, target)
+        )
+        return state._replace(model=self.sgd.minimize(squared_error, state.model, samples, key))

@@ -11,21 +11,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steadygrad.batches import Samples, map_steps
 from steadygrad.estimators.base import Estimator, PerRow, Step, Terms
-from steadygrad.estimators.psi import HEAD_GAIN, Continuous, Shape, slope
+from steadygrad.estimators.psi import HEAD_GAIN, Continuous, Shape, gradient_of
 from steadygrad.estimators.replay import Replay, Transition
+from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.layers import ACTIVATIONS, Dense, initial_weights, product
 from steadygrad.policies.observations import Inputs
-from steadygrad.policies.trainable import Descent, Trainable
 from steadygrad.randomness import split, symmetric_uniform
 from steadygrad.rollout import Rollout
-from steadygrad.samples import Samples, map_steps
 
 TARGET_RATE = 0.02
 # The policy seeks out Q's errors. So a target takes the lower twin, at an action moved this far.
-TWINS, BLUR = 2, 0.35
+CRITICS, BLUR = 2, 0.35
 RECENCY = 2  # see Replay.sample
 DOUBT_FLOOR = 0.5  # added to each doubt, as a share of their mean
 
@@ -63,7 +63,7 @@ Twins = tuple[ActionValue, ...]
 
 
 class Critics(NamedTuple):
-    twins: Trainable[Twins]
+    twins: TrainState[Twins]
     target: Float[Array, " weights"]  # a slowly moving copy, which the policy follows too
     replay: Replay
 
@@ -76,14 +76,14 @@ class Pathwise(Estimator):
     """It has no sampled return, and so little variance. All of Q's error is bias."""
 
     shape: Shape
-    descent: Descent
+    sgd: MinibatchSGD
     replay_size: int
     lookahead: int
     limits: tuple[float, ...]  # where each action is clipped
 
     def init(self, example: Rollout, key: PRNGKeyArray) -> Critics:
-        models = tuple(ActionValue(example, self.shape, key) for key in split(key, TWINS))
-        twins = Trainable.of(models, self.descent.optimizer)
+        models = tuple(ActionValue(example, self.shape, key) for key in split(key, CRITICS))
+        twins = TrainState.create(models, self.sgd.optimizer)
         return Critics(twins, twins.weights, Replay.empty(example, self.replay_size))
 
     def weigh(self, state: Critics, rollout: Rollout) -> Terms:
@@ -105,15 +105,15 @@ class Pathwise(Estimator):
         """∇aQ, as a constant. Beyond a bound it is the bound's if that leads back, and else 0."""
         action = jax.lax.stop_gradient(action)
         taken = self._clipped(action)
-        uphill = slope(lambda a: _mean_value(state, observation, a), taken)
+        uphill = gradient_of(lambda a: _mean_value(state, observation, a), taken)
         return jnp.where((action - taken) * uphill > 0, 0, uphill)
 
     def refit(
         self, state: Critics, rollout: Rollout, terms: Terms, actor: Actor, key: PRNGKeyArray
     ) -> Critics:
         """Toward a few sampled rewards and then the value of an action near the policy's mean."""
-        state = state._replace(replay=state.replay.including(rollout, self.lookahead))
-        optimizer = self.descent.optimizer
+        state = state._replace(replay=state.replay.add(rollout, self.lookahead))
+        optimizer = self.sgd.optimizer
 
         def step(critics: tuple[Any, Any], key: PRNGKeyArray) -> tuple[tuple[Any, Any], None]:
             (twins, target), (rows_key, blur_key) = critics, split(key)
@@ -127,10 +127,12 @@ class Pathwise(Estimator):
                 return row.acted * sum(errors), None
 
             minibatch = state.recall(rows_key)
-            twins = twins.descend(twins.gradient(loss, minibatch)[0] / minibatch.size, optimizer)
+            twins = twins.apply_gradient(
+                twins.gradient(loss, minibatch)[0] / minibatch.size, optimizer
+            )
             return (twins, target + TARGET_RATE * (twins.weights - target)), None
 
-        keys = split(key, self.descent.epochs * self.descent.minibatches)
+        keys = split(key, self.sgd.epochs * self.sgd.minibatches)
         (twins, target), _ = jax.lax.scan(step, (state.twins, state.target), keys)
         return Critics(twins, target, state.replay)
 

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.estimators.base import PerRow, PerStep
-from steadygrad.estimators.monte_carlo import MovingAverage
+from steadygrad.estimators.reinforce import MovingAverage
+from steadygrad.optim import MinibatchSGD, Scalar, TrainState
 from steadygrad.policies.distributions import Distribution, chosen
 from steadygrad.policies.layers import ACTIVATIONS, Dense
 from steadygrad.policies.networks import Network
 from steadygrad.policies.observations import Inputs
-from steadygrad.policies.trainable import Descent, Scalar, Trainable
 from steadygrad.randomness import split
 from steadygrad.rollout import Action, Rollout
 
@@ -27,7 +27,7 @@ Form = Literal["linear", "quadratic", "mlp", "centred"]
 HEAD_GAIN = 0.01
 
 
-def slope(function: OfAction, action: Continuous) -> Continuous:
+def gradient_of(function: OfAction, action: Continuous) -> Continuous:
     """∂/∂a in each row. Rows are independent, so one gradient of their sum gives all."""
     return jax.grad(lambda a: function(a).sum())(action)
 
@@ -36,7 +36,7 @@ def curvature(function: OfAction, action: Continuous) -> Continuous:
     """The diagonal of ∂²/∂a² in each row."""
 
     def along(axis: Float[Array, " dimensions"]) -> PerRow:
-        return slope(lambda a: slope(function, a) @ axis, action) @ axis
+        return gradient_of(lambda a: gradient_of(function, a) @ axis, action) @ axis
 
     return jax.vmap(along, out_axes=1)(jnp.eye(action.shape[1], dtype=action.dtype))
 
@@ -83,7 +83,7 @@ class Linear(eqx.Module):
         self.q = Mlp(example, shape, key)
 
     def __call__(self, observation: Inputs, policy: Distribution) -> OfAction:
-        tangent = slope(self.q(observation, policy), policy.mean)
+        tangent = gradient_of(self.q(observation, policy), policy.mean)
         return lambda a: (tangent * (a - policy.mean)).sum(-1)
 
 
@@ -160,15 +160,15 @@ class Psi(eqx.Module):
 class LearnedPsi(NamedTuple):
     """ψ in training. Its network works in units of the advantage's size, whatever that is."""
 
-    model: Trainable[Psi]
+    model: TrainState[Psi]
     mean_square: MovingAverage
 
     @classmethod
     def fresh(
-        cls, form: Form, example: Rollout, shape: Shape, descent: Descent, key: PRNGKeyArray
+        cls, form: Form, example: Rollout, shape: Shape, sgd: MinibatchSGD, key: PRNGKeyArray
     ) -> "LearnedPsi":
         psi = Psi(form, example, shape, key)
-        return cls(Trainable.of(psi, descent.optimizer), MovingAverage.empty())
+        return cls(TrainState.create(psi, sgd.optimizer), MovingAverage.empty())
 
     @property
     def unit(self) -> Float[Array, ""]:
@@ -180,5 +180,5 @@ class LearnedPsi(NamedTuple):
 
     def rescaled(self, rollout: Rollout, advantage: PerStep) -> tuple["LearnedPsi", PerStep]:
         """Follow the size of the advantages, and give them in that unit as targets."""
-        psi = self._replace(mean_square=self.mean_square.including(rollout.mean(advantage**2)))
+        psi = self._replace(mean_square=self.mean_square.update(rollout.mean(advantage**2)))
         return psi, advantage / jnp.where(psi.unit > 0, psi.unit, 1)

@@ -7,21 +7,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steadygrad.batches import map_steps
 from steadygrad.estimators.base import PerRow, PerStep
-from steadygrad.estimators.control import ControlVariate, Correction
-from steadygrad.estimators.psi import Mlp, slope
+from steadygrad.estimators.control_variate import ControlVariate, Correction
+from steadygrad.estimators.psi import Mlp, gradient_of
 from steadygrad.estimators.replay import Replay, Transition
+from steadygrad.optim import TrainState
 from steadygrad.policies.agent import Actor
-from steadygrad.policies.trainable import Trainable
 from steadygrad.randomness import split
 from steadygrad.rollout import Rollout
-from steadygrad.samples import map_steps
 
 TARGET_RATE = 0.02
 
 
 class OffPolicyCritic(NamedTuple):
-    q: Trainable[Mlp]
+    q: TrainState[Mlp]
     target: Float[Array, " weights"]
     replay: Replay
 
@@ -34,7 +34,7 @@ class QProp(ControlVariate):
     replay_size: int
 
     def init_control(self, example: Rollout, key: PRNGKeyArray) -> OffPolicyCritic:
-        q = Trainable.of(Mlp(example, self.shape, key), self.descent.optimizer)
+        q = TrainState.create(Mlp(example, self.shape, key), self.sgd.optimizer)
         return OffPolicyCritic(q, q.weights, Replay.empty(example, self.replay_size))
 
     def control(
@@ -43,7 +43,7 @@ class QProp(ControlVariate):
         policy = rollout.policy
         tangent = map_steps(
             rollout,
-            lambda rows: slope(state.q.module(*rows), rows[1].mean),
+            lambda rows: gradient_of(state.q.module(*rows), rows[1].mean),
             (rollout.observation, policy),
         )
         linear = (tangent * (rollout.action.continuous - policy.mean)).sum(-1)
@@ -65,7 +65,7 @@ class QProp(ControlVariate):
         key: PRNGKeyArray,
     ) -> OffPolicyCritic:
         """TD(0) on replayed steps, toward a slowly moving copy of Q."""
-        replay = state.replay.including(rollout)
+        replay = state.replay.add(rollout)
 
         def step(critic: tuple[Any, Any], key: PRNGKeyArray) -> tuple[tuple[Any, Any], None]:
             q, target = critic
@@ -77,9 +77,11 @@ class QProp(ControlVariate):
                 return row.acted * (row.reward + row.discount * later - now) ** 2, None
 
             minibatch = replay.sample(key)
-            q = q.descend(q.gradient(loss, minibatch)[0] / minibatch.size, self.descent.optimizer)
+            q = q.apply_gradient(
+                q.gradient(loss, minibatch)[0] / minibatch.size, self.sgd.optimizer
+            )
             return (q, target + TARGET_RATE * (q.weights - target)), None
 
-        keys = split(key, self.descent.epochs * self.descent.minibatches)
+        keys = split(key, self.sgd.epochs * self.sgd.minibatches)
         (q, target), _ = jax.lax.scan(step, (state.q, state.target), keys)
         return OffPolicyCritic(q, target, replay)

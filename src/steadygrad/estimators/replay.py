@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from steadygrad.batches import Samples
 from steadygrad.policies.normalizers import Normalizers
 from steadygrad.policies.observations import Inputs, restandardized, unstandardized
 from steadygrad.randomness import symmetric_uniform
 from steadygrad.rollout import Rollout
-from steadygrad.samples import Samples
 
 MINIBATCH = 128
 
@@ -40,7 +40,7 @@ class Replay(NamedTuple):
         rows = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)
         return cls(rows, example.normalizers, jnp.int32(0), jnp.int32(0))
 
-    def including(self, rollout: Rollout, lookahead: int = 1) -> "Replay":
+    def add(self, rollout: Rollout, lookahead: int = 1) -> "Replay":
         """A row's `later` comes after it, and so is never overwritten before it."""
         size, (new, real) = len(self.rows.reward), _rows(rollout, lookahead)
         place, count = jnp.cumsum(real) - 1, real.sum()

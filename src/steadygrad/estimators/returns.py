@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from steadygrad.policies.trainable import Scalar
+from steadygrad.optim import Scalar
 
-Sequence = Float[Array, "time *copies"]
-Flags = Bool[Array, "time *copies"]
+Sequence = Float[Array, "time *envs"]
+Flags = Bool[Array, "time *envs"]
 
 NORMALIZE_EPSILON = 1e-8
 

@@ -6,13 +6,18 @@ from typing import Any, Literal
 import jax
 from jaxtyping import PRNGKeyArray
 
+from steadygrad.batches import Samples
 from steadygrad.estimators.base import PerRow, PerStep, Step
-from steadygrad.estimators.control import ControlVariate, Correction, psi_and_correction, ratio
+from steadygrad.estimators.control_variate import (
+    ControlVariate,
+    Correction,
+    psi_and_correction,
+    ratio,
+)
 from steadygrad.estimators.psi import Form, InState, LearnedPsi, Psi
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.rollout import Action, Rollout
-from steadygrad.samples import Samples
 
 
 @dataclass
@@ -24,7 +29,7 @@ class Stein(ControlVariate):
     order: int
 
     def init_control(self, example: Rollout, key: PRNGKeyArray) -> LearnedPsi:
-        return LearnedPsi.fresh(self.form, example, self.shape, self.descent, key)
+        return LearnedPsi.fresh(self.form, example, self.shape, self.sgd, key)
 
     def control(
         self, state: LearnedPsi, rollout: Rollout, advantage: PerStep
@@ -59,15 +64,17 @@ class Stein(ControlVariate):
                 return (advantage - psi(action)) ** 2
             return self._squared_gradient(psi, policy, action, advantage)
 
-        samples = Samples.of(rollout, (rollout.observation, rollout.policy, rollout.action, target))
-        return state._replace(model=self.descent.minimize(loss, state.model, samples, key))
+        samples = Samples.from_rollout(
+            rollout, (rollout.observation, rollout.policy, rollout.action, target)
+        )
+        return state._replace(model=self.sgd.minimize(loss, state.model, samples, key))
 
     def _squared_gradient(
         self, psi: InState, policy: Distribution, action: Action, advantage: PerRow
     ) -> PerRow:
         """MinVar's loss: |g|² in each row's own μ, log σ and logits."""
         weight = advantage - psi(action)
-        correction = Correction.of(psi, action.continuous, self.order)
+        correction = Correction.from_psi(psi, action.continuous, self.order)
 
         def surrogate(parameters: Distribution) -> jax.Array:
             moved = parameters.normalized()

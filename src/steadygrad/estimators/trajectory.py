@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steadygrad.batches import Samples
 from steadygrad.estimators.base import PerRow, PerStep, Step
-from steadygrad.estimators.control import ControlVariate, Correction, psi_and_correction
+from steadygrad.estimators.control_variate import ControlVariate, Correction, psi_and_correction
 from steadygrad.estimators.psi import LearnedPsi, Psi
 from steadygrad.estimators.returns import discounted_sum
+from steadygrad.optim import MinibatchSGD, Scalar
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
-from steadygrad.policies.trainable import Descent, Scalar
 from steadygrad.rollout import Rollout
-from steadygrad.samples import Samples
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Trajectory(ControlVariate):
     lam: Scalar  # the base estimator's λ: 1 for rewards to go
 
     def init_control(self, example: Rollout, key: PRNGKeyArray) -> LearnedPsi:
-        return LearnedPsi.fresh("centred", example, self.shape, self.descent, key)
+        return LearnedPsi.fresh("centred", example, self.shape, self.sgd, key)
 
     def control(
         self, state: LearnedPsi, rollout: Rollout, advantage: PerStep
@@ -53,11 +53,11 @@ class Trajectory(ControlVariate):
         actor: Actor,
         key: PRNGKeyArray,
     ) -> LearnedPsi:
-        """Minimise the squared sum above. It runs over time, so a row here is a whole copy."""
+        """Minimise the squared sum above. It runs over time, so a row here is a whole environment."""
         state, target = state.rescaled(rollout, advantage)
-        time, copies = rollout.reward.shape
+        time, num_envs = rollout.reward.shape
 
-        def loss(model: Psi, rows: Any) -> Float[Array, " copies"]:
+        def loss(model: Psi, rows: Any) -> Float[Array, " envs"]:
             steps, target, ended, valid = rows
             flat = jax.tree.map(lambda x: x.reshape(len(x) * time, *x.shape[2:]), steps)
             psi = jnp.where(valid, model(flat[0], flat[1])(flat[2]).reshape(target.shape), 0)
@@ -68,7 +68,7 @@ class Trajectory(ControlVariate):
         rows = jax.tree.map(
             lambda x: x.swapaxes(0, 1), (steps, target, rollout.ended, rollout.valid)
         )
-        samples = Samples(rows, jnp.arange(copies), 0, copies, copies)
-        minibatches = min(self.descent.minibatches, copies)
-        descent = Descent(self.descent.optimizer, self.descent.epochs, minibatches)
-        return state._replace(model=descent.minimize(loss, state.model, samples, key))
+        samples = Samples(rows, jnp.arange(num_envs), 0, num_envs, num_envs)
+        minibatches = min(self.sgd.minibatches, num_envs)
+        sgd = MinibatchSGD(self.sgd.optimizer, self.sgd.epochs, minibatches)
+        return state._replace(model=sgd.minimize(loss, state.model, samples, key))

@@ -1,1 +1,1 @@
-"""Spaces, distributions, networks, normalisers, and the policy that users load."""
+"""Distributions, networks, normalisers, and the policy that users load."""

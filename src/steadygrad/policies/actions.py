@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies.distributions import Distribution
-from steadygrad.policies.parts import Part
-from steadygrad.policies.task import Task
 from steadygrad.randomness import split
 from steadygrad.rollout import Action
+from steadygrad.spaces.parts import Part
+from steadygrad.spaces.task import Task
 
 
 def by_choice(

@@ -13,9 +13,9 @@ from steadygrad.policies.distributions import IMPOSSIBLE, Distribution
 from steadygrad.policies.networks import Grid, Karpathy, Network, NetworkFactory, UserNetwork
 from steadygrad.policies.normalizers import Moments, Normalizers
 from steadygrad.policies.observations import Inputs, Observation, encode, numbers
-from steadygrad.policies.task import Task
 from steadygrad.randomness import split
 from steadygrad.rollout import Action
+from steadygrad.spaces.task import Task
 
 AnyNetwork = Network | Karpathy | UserNetwork
 Mask = Bool[Array, "rows options"] | None

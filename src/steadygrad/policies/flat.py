@@ -18,7 +18,7 @@ class Flat(Generic[Tree]):
     skeleton: Any = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, tree: Tree) -> "Flat[Tree]":
+    def from_tree(cls, tree: Tree) -> "Flat[Tree]":
         arrays, skeleton = eqx.partition(tree, eqx.is_array)
         return cls(*jax.tree.flatten(arrays), skeleton)
 

@@ -78,18 +78,18 @@ def _convolve_forward(x: Image, kernel: Kernel, stride: int) -> Image:
 
 
 def _convolve_backward(
-    stride: int, saved: tuple[Image, Kernel], slope: Image
+    stride: int, saved: tuple[Image, Kernel], cotangent: Image
 ) -> tuple[Image, Kernel]:
     # Inside a loop, XLA has a fast CPU kernel for this one layout, and JAX's own gradient uses
     # others that are five times slower. The barriers keep the transposes from being folded in.
     x, kernel = saved
-    copy, side, spread = jax.lax.optimization_barrier, len(kernel), (stride, stride)
+    barrier, side, spread = jax.lax.optimization_barrier, len(kernel), (stride, stride)
     padding = [(side - 1, side - 1 + (size - side) % stride) for size in x.shape[1:3]]
-    flipped = copy(kernel[::-1, ::-1].swapaxes(2, 3))
-    by_channel, by_place = copy(x.swapaxes(0, 3)), copy(jnp.moveaxis(slope, 0, 2))
-    kernel_slope = copy(_slide(by_channel, by_place, (1, 1), "VALID", rhs_dilation=spread))
-    x_slope = _slide(slope, flipped, (1, 1), padding, lhs_dilation=spread)
-    return x_slope, jnp.moveaxis(kernel_slope[:, :side, :side], 0, 2)
+    flipped = barrier(kernel[::-1, ::-1].swapaxes(2, 3))
+    by_channel, by_place = barrier(x.swapaxes(0, 3)), barrier(jnp.moveaxis(cotangent, 0, 2))
+    kernel_gradient = barrier(_slide(by_channel, by_place, (1, 1), "VALID", rhs_dilation=spread))
+    x_gradient = _slide(cotangent, flipped, (1, 1), padding, lhs_dilation=spread)
+    return x_gradient, jnp.moveaxis(kernel_gradient[:, :side, :side], 0, 2)
 
 
 _convolve = jax.custom_vjp(_convolve_forward, nondiff_argnums=(2,))
@@ -119,15 +119,17 @@ def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Arr
 
 
 def _product_backward(
-    saved: tuple[Float[Array, "rows i"], Float[Array, "i o"]], slope: Float[Array, "rows o"]
+    saved: tuple[Float[Array, "rows i"], Float[Array, "i o"]], cotangent: Float[Array, "rows o"]
 ) -> tuple[Float[Array, "rows i"], Float[Array, "i o"]]:
     # XLA's fast CPU kernels cannot take a transposed left operand, and its fallback is half as
     # fast. The barrier makes it copy the narrower operand instead of folding the transpose in.
     x, weight = saved
-    copy = jax.lax.optimization_barrier
+    barrier = jax.lax.optimization_barrier
     narrow_output = weight.shape[1] < weight.shape[0]
-    weight_slope = copy(copy(slope.T) @ x).T if narrow_output else copy(x.T) @ slope
-    return _matmul(slope, weight.T), weight_slope
+    weight_gradient = (
+        barrier(barrier(cotangent.T) @ x).T if narrow_output else barrier(x.T) @ cotangent
+    )
+    return _matmul(cotangent, weight.T), weight_gradient
 
 
 product = jax.custom_vjp(_matmul)

@@ -18,8 +18,8 @@ from steadygrad.policies.layers import (
     product,
 )
 from steadygrad.policies.observations import Inputs, channels_last
-from steadygrad.policies.parts import Part
 from steadygrad.randomness import split
+from steadygrad.spaces.parts import Part
 
 # A user's network: (the shape of one input, the number of outputs, a key) to an Equinox module.
 NetworkFactory = Callable[[tuple[int, ...], int, PRNGKeyArray], Callable[[Array], Array]]
@@ -77,7 +77,7 @@ class Convolutions(eqx.Module):
 class Network(eqx.Module):
     """Dense layers over the input vector and, for each image, convolutions or its bare pixels."""
 
-    eyes: tuple[Convolutions, ...]
+    encoders: tuple[Convolutions, ...]
     hidden: tuple[Dense, ...]
     head: Dense
     activation: str = eqx.field(static=True)
@@ -101,8 +101,8 @@ class Network(eqx.Module):
         self.grids, example = grids, jax.eval_shape(lambda x: _with_grids(grids, x), example)
         shapes = [image.shape[-3:] for image in example.images] if convolutions else []
         keys = iter(split(key, len(shapes) + len(hidden) + 1))
-        self.eyes = tuple(Convolutions(shape, next(keys), padded) for shape in shapes)
-        widths = [jax.eval_shape(_features, self.eyes, example).shape[-1], *hidden]
+        self.encoders = tuple(Convolutions(shape, next(keys), padded) for shape in shapes)
+        widths = [jax.eval_shape(_features, self.encoders, example).shape[-1], *hidden]
         gains = [1.0 if activation == "tanh" else math.sqrt(2) for _ in hidden]
         if hidden and not example.images:
             gains[0] *= FIRST_LAYER_GAIN
@@ -113,7 +113,7 @@ class Network(eqx.Module):
         self.activation, self.layer_norm = activation, layer_norm
 
     def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
-        x = _features(self.eyes, _with_grids(self.grids, inputs))
+        x = _features(self.encoders, _with_grids(self.grids, inputs))
         for layer in self.hidden:
             x = layer(x)
             x = ACTIVATIONS[self.activation](jax.nn.standardize(x) if self.layer_norm else x)
@@ -169,9 +169,9 @@ def _with_grids(grids: tuple[Grid, ...], inputs: Inputs) -> Inputs:
     return Inputs(vector, images)
 
 
-def _features(eyes: tuple[Convolutions, ...], inputs: Inputs) -> Float[Array, "rows features"]:
-    if eyes:
-        seen = [eye(image) for eye, image in zip(eyes, inputs.images, strict=True)]
+def _features(encoders: tuple[Convolutions, ...], inputs: Inputs) -> Float[Array, "rows features"]:
+    if encoders:
+        seen = [encoder(image) for encoder, image in zip(encoders, inputs.images, strict=True)]
     else:
         seen = [_flatten(_brightness(image)) for image in inputs.images]
     return jnp.concatenate([x for x in (inputs.vector, *seen) if x.shape[-1]], axis=-1)

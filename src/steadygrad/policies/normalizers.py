@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from steadygrad.policies.parts import FLOAT32_MAX
+from steadygrad.spaces.parts import FLOAT32_MAX
 
 LINEAR_RANGE = 10.0  # deviations; beyond it, a standardised number grows as a logarithm
 # A value is an outlier if it is further from the mean than both of these. By the second, values
@@ -22,7 +22,7 @@ class Count(NamedTuple):
     words: Int[Array, "2"]
 
     @classmethod
-    def of(cls, count: int) -> Self:
+    def from_int(cls, count: int) -> Self:
         return cls(np.array(divmod(count, _WORD), np.int32))  # type: ignore[arg-type]
 
     def plus(self, more: Int[Array, ""] | int) -> Self:
@@ -51,7 +51,7 @@ class Spread(NamedTuple):
     def size(self) -> Float[Array, " features"]:
         return jnp.where(self.seen > 0, jnp.exp(self.mean_log), 0)
 
-    def including(self, distances: Float[Array, "rows features"]) -> Self:
+    def update(self, distances: Float[Array, "rows features"]) -> Self:
         count = self.seen + (distances > 0).sum(0)
         changes = jnp.where(distances > 0, jnp.log(distances) - self.mean_log[None], 0)
         return type(self)(count, self.mean_log + changes.sum(0) / jnp.maximum(count, 1))
@@ -72,7 +72,7 @@ class Moments(NamedTuple):
     @classmethod
     def empty(cls, features: int, robust: bool = False) -> Self:
         zeros = jnp.zeros(features, jnp.float32)
-        return cls(Count.of(0), zeros, zeros, Spread(zeros, zeros) if robust else None)
+        return cls(Count.from_int(0), zeros, zeros, Spread(zeros, zeros) if robust else None)
 
     @property
     def variance(self) -> Float[Array, " features"]:
@@ -86,14 +86,14 @@ class Moments(NamedTuple):
             scale = jnp.maximum(scale, self.spread.size / RARE_VALUE)
         return jnp.where(scale > 0, scale, 1)
 
-    def including(self, rows: Float[Array, "rows features"], valid: Bool[Array, " rows"]) -> Self:
+    def update(self, rows: Float[Array, "rows features"], valid: Bool[Array, " rows"]) -> Self:
         """Merge in a batch, by the pairwise formula of Chan, Golub and LeVeque (1979)."""
         count, spread = valid.sum(), self.spread
         # Measuring from a real value keeps a constant feature's deviation at exactly 0.
         pivot = rows[jnp.argmax(valid)]
         if spread is not None:
             pivot = _median_of_nine(rows, valid)
-            spread = spread.including(jnp.where(valid[:, None], jnp.abs(rows - pivot[None]), 0))
+            spread = spread.update(jnp.where(valid[:, None], jnp.abs(rows - pivot[None]), 0))
             centre = jnp.where(self.seen.approximately() > 0, self.mean, pivot)
             reach = jnp.maximum(OUTLIER_SPREADS * spread.size, OUTLIER_DEVIATIONS * self.deviation)
             reach = jnp.where(reach > 0, reach, jnp.inf)

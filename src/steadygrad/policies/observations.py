@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8
 
 from steadygrad.policies.normalizers import Moments, Normalizers
-from steadygrad.policies.parts import Part
-from steadygrad.policies.spaces import Arrays, Layout
+from steadygrad.spaces.layout import Arrays, Layout
+from steadygrad.spaces.parts import Part
 
 # One array for each part, in its stored dtype and measured from its origin.
 Observation = tuple[Shaped[Array, "..."], ...]

@@ -13,8 +13,8 @@ from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.observations import from_origins
-from steadygrad.policies.parts import FLOAT32_MAX
-from steadygrad.policies.spaces import Arrays
+from steadygrad.spaces.layout import Arrays
+from steadygrad.spaces.parts import FLOAT32_MAX
 
 
 def _command(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> tuple[Array, ...]:
@@ -47,7 +47,7 @@ class Policy:
 
     def __init__(self, agent: Agent, seed: int | None = None) -> None:
         self.agent, self.task = agent, agent.actor.task
-        self._flat = jax.device_put(Flat.of(agent))
+        self._flat = jax.device_put(Flat.from_tree(agent))
         # Compiling the weights in halves the time of a call, and `act` is called again and again.
         self._own_command = jax.jit(partial(_command, self._flat))
         self._origins = jax.device_get(agent.normalizers.origins)

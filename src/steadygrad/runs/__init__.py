@@ -1,1 +1,1 @@
-"""The run folder: settings, logs, checkpoints and export."""
+"""The run folder: settings, logs, checkpoints and migrations."""

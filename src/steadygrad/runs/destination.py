@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from steadygrad.credentials import shown_args
 from steadygrad.errors import InputError
 from steadygrad.runs.env_args import decode_args
 from steadygrad.runs.files import writing
 from steadygrad.runs.folder import IDENTITY, RunFolder, find_runs, numbered_folders, run_folders
 from steadygrad.runs.migrations import same_args
+from steadygrad.user_code.credentials import shown_args
 
 Planned = Mapping[Path, dict[str, Any]]  # each run's settings, by its path within the destination
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from steadygrad.credentials import is_credential, shown_value
 from steadygrad.errors import HIDDEN
+from steadygrad.user_code.credentials import is_credential, shown_value
 
 LARGEST_ARRAY = 10_000
 

@@ -17,13 +17,13 @@ import numpy as np
 from jaxtyping import Shaped
 from pydantic import BaseModel, ValidationError
 
-from steadygrad.credentials import shown_args
 from steadygrad.errors import InputError, redacted
 from steadygrad.runs.env_args import decode_args
 from steadygrad.runs.files import read_json, write_atomically, write_json, writing
 from steadygrad.runs.history import Budget, History, Score, Status
 from steadygrad.runs.logs import read_episodes
 from steadygrad.runs.migrations import FORMAT, check_format, migrate_settings
+from steadygrad.user_code.credentials import shown_args
 
 HOME = Path("runs")
 # Two runs that agree on these are the same run.

@@ -15,6 +15,11 @@ FORMAT = 2
 
 # How format 1 read the spaces.
 READING_1 = {"largest_bound": 1e18, "pads_images": False, "finds_masks": False}
+_RENAMED_SINCE_1 = {
+    r"\bnetwork\.eyes\b": "network.encoders",
+    r"^critic\.eyes\b": "critic.encoders",
+    r"^ledger\b": "tracker",
+}
 # JSON turned keys such as 0, 0.5 and True into text, so one that looks so may have been either.
 _DOUBTFUL_KEY = re.compile(r'"(-?[\d.]+(e[-+]?\d+)?|true|false|null)": ')
 
@@ -89,7 +94,8 @@ def migrate_arrays(
     """`fresh` has the arrays of a run that has just begun, by name."""
     if version > 1:
         return arrays
-    arrays = dict(arrays)
+    for old, new in _RENAMED_SINCE_1.items():
+        arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
     for name in fresh.keys() - arrays.keys():
         if (variance := name.removesuffix("deviation") + "variance") in arrays:
             arrays[name] = np.sqrt(arrays.pop(variance))

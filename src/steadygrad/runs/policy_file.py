@@ -10,11 +10,11 @@ import numpy as np
 from steadygrad.errors import InputError
 from steadygrad.policies.agent import Agent, Architecture
 from steadygrad.policies.networks import NAMED_NETWORKS, NetworkFactory
-from steadygrad.policies.task import Task
 from steadygrad.randomness import as_key
 from steadygrad.runs.files import pack_arrays, read_arrays, write_atomically
 from steadygrad.runs.migrations import FORMAT, migrate_architecture
 from steadygrad.runs.trees import filled, named_arrays
+from steadygrad.spaces.task import Task
 
 
 def save_policy(path: Path, agent: Agent, architecture: Architecture) -> None:

@@ -1,1 +1,1 @@
-"""Recipes, the training loop, and running many seeds."""
+"""The training loop, and running many seeds."""

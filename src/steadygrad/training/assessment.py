@@ -5,30 +5,30 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steadygrad.batches import Samples, map_steps
 from steadygrad.estimators.base import PerStep
 from steadygrad.estimators.returns import discounted_sum
+from steadygrad.optim import MinibatchSGD, Scalar, TrainState
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.normalizers import Normalizers
 from steadygrad.policies.observations import numbers, peaks
-from steadygrad.policies.task import Task
-from steadygrad.policies.trainable import Descent, Scalar, Trainable
 from steadygrad.rollout import Rollout
-from steadygrad.samples import Samples, map_steps
+from steadygrad.spaces.task import Task
 
 
 def observe(
     normalizers: Normalizers,
-    carried: Float[Array, " copies"],
+    carried: Float[Array, " envs"],
     raw: Rollout,
     task: Task,
     gamma: Scalar,
-) -> tuple[Normalizers, Float[Array, " copies"]]:
-    """The running statistics after a rollout, and each copy's discounted return so far."""
+) -> tuple[Normalizers, Float[Array, " envs"]]:
+    """The running statistics after a rollout, and each environment's discounted return so far."""
     observations, returns, brightest, origins = normalizers
     valid = raw.valid.ravel()
     if observations is not None:
         rows = numbers(task.observations, raw.observation).reshape(len(valid), -1)
-        observations = observations.including(rows, valid)
+        observations = observations.update(rows, valid)
     if brightest is not None:
         brightest = jnp.maximum(brightest, peaks(task.observations, raw.observation))
     if returns is not None:
@@ -36,7 +36,7 @@ def observe(
         first = raw.age == 0
         reward = raw.reward.at[0].add(jnp.where(first[0], 0, gamma * carried))
         so_far = discounted_sum(reward[::-1], gamma, first[::-1])[::-1]
-        returns, carried = returns.including(so_far.reshape(-1, 1), valid), so_far[-1]
+        returns, carried = returns.update(so_far.reshape(-1, 1), valid), so_far[-1]
     return Normalizers(observations, returns, brightest, origins), carried
 
 
@@ -67,9 +67,9 @@ def valued(rollout: Rollout, agent: Agent, known: PerStep | None = None) -> Roll
 
 
 def fit_critic(
-    critic: Trainable, rollout: Rollout, target: PerStep, descent: Descent, key: PRNGKeyArray
-) -> Trainable:
-    samples = Samples.of(rollout, (rollout.observation, target))
-    return descent.minimize(
+    critic: TrainState, rollout: Rollout, target: PerStep, sgd: MinibatchSGD, key: PRNGKeyArray
+) -> TrainState:
+    samples = Samples.from_rollout(rollout, (rollout.observation, target))
+    return sgd.minimize(
         lambda network, rows: (network(rows[0])[:, 0] - rows[1]) ** 2, critic, samples, key
     )

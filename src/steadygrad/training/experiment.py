@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from steadygrad.envs import main_thread
+from steadygrad.envs.host import main_thread
 from steadygrad.errors import InputError, RunError
 from steadygrad.runs import destination
 from steadygrad.runs.folder import RunFolder, find_runs, folder_name
 from steadygrad.threads import thread_pool
-from steadygrad.training.arm import Arm
-from steadygrad.training.control import Control, log
+from steadygrad.training.devices.placement import Job, Placement, Wave
+from steadygrad.training.hooks import Hooks, log
 from steadygrad.training.loop import starting_point
-from steadygrad.training.placement import Job, Placement, Wave
+from steadygrad.training.run_spec import RunSpec
 from steadygrad.training.scoring import needs_score
 
 MOST_RUNS = 10_000
@@ -43,7 +43,7 @@ class Experiment:
     """Trains jobs. Nothing is written until all of them have been checked and compiled."""
 
     placement: Placement
-    control: Control
+    hooks: Hooks
 
     def run(
         self, jobs: list[Job], out: Path | None, name: str, resumable: bool, overwrite: bool
@@ -60,7 +60,7 @@ class Experiment:
             return self._run(jobs, jobs, None, name)
         jobs = _as_begun(jobs, out)
         destination.check_destination(out, _planned(jobs))
-        unproven = any(job.arm.inputs is not None for job in jobs)
+        unproven = any(job.spec.inputs is not None for job in jobs)
         if unproven and all(_has_finished(out, job) for job in jobs):
             raise destination.old_result(out)
         return self._run(jobs, _pending(jobs, out), out, name)
@@ -81,9 +81,9 @@ class Experiment:
         name: str = "",
         clear: Path | None = None,
     ) -> Outcome:
-        control, planned = self.control, _planned(jobs)
-        labels = list(dict.fromkeys(str(job.arm.recipe) for job in jobs))
-        control.progress.begin(labels, len(jobs) // len(labels))
+        hooks, planned = self.hooks, _planned(jobs)
+        labels = list(dict.fromkeys(str(job.spec.recipe) for job in jobs))
+        hooks.progress.begin(labels, len(jobs) // len(labels))
         began = time.perf_counter()
         waves = self.placement.prepare(jobs, pending)
         compiled = time.perf_counter()
@@ -96,7 +96,7 @@ class Experiment:
         folders = {job: RunFolder(out / job.place) for job in jobs}
         for job in pending:
             if folders[job].settings_file.exists():  # a damaged checkpoint is bad input
-                starting_point(folders[job], job.arm.fresh_state(job.seed))
+                starting_point(folders[job], job.spec.fresh_state(job.seed))
                 if what := destination.changed(folders[job], planned[job.place]):
                     log.warning("%s continues, although %s has changed.", folders[job].path, what)
         for job in jobs:
@@ -104,42 +104,42 @@ class Experiment:
         reused = [job for job in jobs if _has_finished(out, job)]
         outcome = Outcome(out, list(folders.values()), compiled - began, reused=len(reused))
         for job in reused:
-            control.progress.advance(str(job.arm.recipe), job.seed, 1, float("nan"))
+            hooks.progress.advance(str(job.spec.recipe), job.seed, 1, float("nan"))
 
         def train(job: Job) -> None:
             try:
-                self.placement.train(job, folders[job], control)
+                self.placement.train(job, folders[job], hooks)
             except Exception as error:  # one seed's failure is not the others'
                 outcome.errors[folders[job].path] = error
             except BaseException as error:
-                control.stop_all(error)
+                hooks.stop_all(error)
 
-        control.scoring_seconds.clear()
-        _run_in_threads(train, waves, control)
+        hooks.scoring_seconds.clear()
+        _run_in_threads(train, waves, hooks)
         at_once = max((min(wave.threads, len(wave.jobs)) for wave in waves), default=0)
-        outcome.score_seconds = sum(control.scoring_seconds) / max(at_once, 1)
+        outcome.score_seconds = sum(hooks.scoring_seconds) / max(at_once, 1)
         outcome.train_seconds = time.perf_counter() - compiled - outcome.score_seconds
-        if control.interruption:
+        if hooks.interruption:
             log.warning("Saved in %s. The same command continues from there.", out)
-            raise control.interruption
+            raise hooks.interruption
         return outcome
 
 
-def jobs_for(arms: Sequence[Arm], seeds: range) -> list[Job]:
+def jobs_for(specs: Sequence[RunSpec], seeds: range) -> list[Job]:
     """Every arm on every seed, with a folder for each arm if there are several."""
-    check_count(len(arms) * len(seeds))
-    labels = [str(arm.recipe) for arm in arms]
+    check_count(len(specs) * len(seeds))
+    labels = [str(spec.recipe) for spec in specs]
     if repeated := {label for label in labels if labels.count(label) > 1}:
         raise InputError(f"{repeated.pop()} is there twice. Give each its own label=.")
     names = [folder_name(label) for label in labels]
     if len({name.lower() for name in names}) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-    return jobs_in(dict(zip(arms, [""] if len(arms) == 1 else names, strict=True)), seeds)
+    return jobs_in(dict(zip(specs, [""] if len(specs) == 1 else names, strict=True)), seeds)
 
 
-def jobs_in(folders: dict[Arm, str], seeds: Sequence[int]) -> list[Job]:
+def jobs_in(folders: dict[RunSpec, str], seeds: Sequence[int]) -> list[Job]:
     """Seed by seed, so that an interrupted comparison has something of every arm."""
-    return [Job(arm, s, Path(name, f"seed-{s}")) for s in seeds for arm, name in folders.items()]
+    return [Job(spec, s, Path(name, f"seed-{s}")) for s in seeds for spec, name in folders.items()]
 
 
 def check_count(runs: int) -> None:
@@ -148,17 +148,17 @@ def check_count(runs: int) -> None:
 
 
 def _planned(jobs: list[Job]) -> destination.Planned:
-    order = {arm: number for number, arm in enumerate(dict.fromkeys(job.arm for job in jobs))}
-    return {job.place: job.arm.settings(job.seed) | {"arm": order[job.arm]} for job in jobs}
+    order = {spec: number for number, spec in enumerate(dict.fromkeys(job.spec for job in jobs))}
+    return {job.place: job.spec.settings(job.seed) | {"arm": order[job.spec]} for job in jobs}
 
 
 def _as_begun(jobs: list[Job], out: Path) -> list[Job]:
     """All the seeds of an arm keep the defaults under which its first one began."""
-    arms = {}
-    for arm, folder in {job.arm: job.place.parent for job in jobs}.items():
+    specs = {}
+    for spec, folder in {job.spec: job.place.parent for job in jobs}.items():
         stored = [run for run in find_runs(out / folder) if run.path.parent == out / folder]
-        arms[arm] = arm.as_begun(stored[0].settings) if stored else arm
-    return [job._replace(arm=arms[job.arm]) for job in jobs]
+        specs[spec] = spec.as_begun(stored[0].settings) if stored else spec
+    return [job._replace(spec=specs[job.spec]) for job in jobs]
 
 
 def _stopped_in(out: Path, jobs: list[Job]) -> bool:
@@ -181,14 +181,15 @@ def _pending(jobs: list[Job], out: Path) -> list[Job]:
             return True
         folder.episodes()  # a damaged log is bad input
         return (
-            needs_score(status.score, job.arm.eval_episodes) and folder.checkpoint_files[0].exists()
+            needs_score(status.score, job.spec.eval_episodes)
+            and folder.checkpoint_files[0].exists()
         )
 
     return list(filter(is_pending, jobs))
 
 
-def _run_in_threads(train: Callable[[Job], None], waves: list[Wave], control: Control) -> None:
-    with control.catching_signals():
+def _run_in_threads(train: Callable[[Job], None], waves: list[Wave], hooks: Hooks) -> None:
+    with hooks.catching_signals():
         for jobs, threads in waves:
             if threads == 1:
                 for job in jobs:
@@ -199,7 +200,7 @@ def _run_in_threads(train: Callable[[Job], None], waves: list[Wave], control: Co
             try:
                 server.serve_until_done([pool.submit(train, job) for job in jobs])
             except BaseException:
-                control.stopping.set()
+                hooks.stopping.set()
                 raise
             finally:
                 pool.shutdown(wait=False)

@@ -8,11 +8,11 @@ from jaxtyping import Float
 
 from steadygrad.errors import RunError
 from steadygrad.estimators.replay import Replay
-from steadygrad.policies.task import Task
 from steadygrad.randomness import is_key
-from steadygrad.training.journal import Event, Journal
-from steadygrad.training.ledger import Ledger
+from steadygrad.spaces.task import Task
+from steadygrad.training.episode_tracker import EpisodeTracker
 from steadygrad.training.state import State
+from steadygrad.training.update_log import Event, UpdateLog
 
 # Under a budget in episodes, an environment that never ends would train for ever.
 LONGEST_WAIT_FOR_AN_EPISODE = 200_000
@@ -24,12 +24,12 @@ class DivergedError(RunError):
     """The weights are no longer numbers."""
 
 
-def check_environment(journal: Journal, ledger: Ledger) -> None:
+def check_environment(update_log: UpdateLog, tracker: EpisodeTracker) -> None:
     """Raise the first fault of a compiled environment. A host one raises its own as it steps."""
     faults = {
-        "the observation holds NaN or infinity": journal.events & int(Event.BAD_OBSERVATION),
-        "the action mask leaves no legal action": journal.events & int(Event.NO_LEGAL_ACTION),
-        "the reward is NaN or infinite": ~np.isfinite(journal.reward),
+        "the observation holds NaN or infinity": update_log.events & int(Event.BAD_OBSERVATION),
+        "the action mask leaves no legal action": update_log.events & int(Event.NO_LEGAL_ACTION),
+        "the reward is NaN or infinite": ~np.isfinite(update_log.reward),
     }
     found = [
         (np.flatnonzero(where)[0], problem) for problem, where in faults.items() if where.any()
@@ -37,31 +37,35 @@ def check_environment(journal: Journal, ledger: Ledger) -> None:
     if found:
         place, problem = min(found, key=lambda fault: fault[0])
         step = (
-            ledger.steps + np.count_nonzero(journal.events.ravel()[:place] & int(Event.VALID)) + 1
+            tracker.steps
+            + np.count_nonzero(update_log.events.ravel()[:place] & int(Event.VALID))
+            + 1
         )
-        copy = place % journal.events.shape[-1]
-        raise RunError(f"The environment failed at step {step:,}, in copy {copy}: {problem}.")
-
-
-def check_episodes_end(ledger: Ledger) -> None:
-    if ledger.open_length.min() > LONGEST_WAIT_FOR_AN_EPISODE:
+        env_index = place % update_log.events.shape[-1]
         raise RunError(
-            f"No episode has ended in {LONGEST_WAIT_FOR_AN_EPISODE:,} steps of any copy, so a "
+            f"The environment failed at step {step:,}, in environment {env_index}: {problem}."
+        )
+
+
+def check_episodes_end(tracker: EpisodeTracker) -> None:
+    if tracker.open_length.min() > LONGEST_WAIT_FOR_AN_EPISODE:
+        raise RunError(
+            f"No episode has ended in {LONGEST_WAIT_FOR_AN_EPISODE:,} steps of any environment, so a "
             "budget in episodes may never be spent. Use --steps, or give episodes a time limit."
         )
 
 
-def until_divergence(journal: Journal, state: State) -> tuple[Journal, bool]:
+def until_divergence(update_log: UpdateLog, state: State) -> tuple[UpdateLog, bool]:
     """The journal up to the update that broke the policy, and whether all is still sound."""
-    metrics = journal.metrics
+    metrics = update_log.metrics
     broken = np.flatnonzero(~np.isfinite(metrics["entropy"] + metrics["kl"]))
     if broken.size:
-        return jax.tree.map(lambda rows: rows[: broken[0] + 1], journal), False
+        return jax.tree.map(lambda rows: rows[: broken[0] + 1], update_log), False
     # A replay buffer is large, and holds only what has been checked.
     parts = state.actor.weights, state.critic, state.estimator
     learned = jax.tree.leaves(parts, is_leaf=lambda part: isinstance(part, Replay))
     learned = [part for part in learned if not (isinstance(part, Replay) or is_key(part))]
-    return journal, not any(np.isnan(array).any() for array in learned)
+    return update_log, not any(np.isnan(array).any() for array in learned)
 
 
 def collapse_notes(

@@ -10,18 +10,18 @@ import jax
 import numpy as np
 from jaxtyping import Int64
 
-from steadygrad.envs.host_sampler import AbandonedError
+from steadygrad.envs.host.sampler import AbandonedError
 from steadygrad.errors import RunError
-from steadygrad.runs.board import Board
 from steadygrad.runs.checkpoint import load_checkpoint, save_checkpoint
 from steadygrad.runs.folder import RunFolder, RunStatus
 from steadygrad.runs.history import Budget, Score, Status
 from steadygrad.runs.logs import Log
 from steadygrad.runs.policy_file import save_policy
+from steadygrad.runs.tensorboard import TensorBoardWriter
 from steadygrad.training import health
-from steadygrad.training.control import Control, log
-from steadygrad.training.engines import Engine
-from steadygrad.training.ledger import Columns, Ledger
+from steadygrad.training.devices.engines import Engine
+from steadygrad.training.episode_tracker import Columns, EpisodeTracker
+from steadygrad.training.hooks import Hooks, log
 from steadygrad.training.scoring import cap_notes, plan_scoring
 from steadygrad.training.state import State
 
@@ -30,15 +30,15 @@ class Snapshot(NamedTuple):
     """A moment between chunks, which is what a checkpoint holds."""
 
     state: State
-    ledger: Ledger
+    tracker: EpisodeTracker
     log_sizes: Int64[np.ndarray, "2"]
     entropy: np.float32
 
 
 def starting_point(folder: RunFolder, fresh: State) -> Snapshot:
     """The folder's checkpoint or, without one, the fresh state."""
-    ledger = Ledger.empty(len(fresh.discounted_return))
-    start = Snapshot(fresh, ledger, np.zeros(2, np.int64), np.float32("nan"))
+    tracker = EpisodeTracker.empty(len(fresh.discounted_return))
+    start = Snapshot(fresh, tracker, np.zeros(2, np.int64), np.float32("nan"))
     saved = load_checkpoint(folder, start)
     return start if saved is None else saved._replace(state=jax.device_put(saved.state))
 
@@ -51,10 +51,10 @@ class Loop:
         folder: RunFolder,
         engine: Engine,
         start: Snapshot,
-        control: Control,
+        hooks: Hooks,
         eval_episodes: int | None,
     ) -> None:
-        self.folder, self.engine, self.good, self.control = folder, engine, start, control
+        self.folder, self.engine, self.good, self.hooks = folder, engine, start, hooks
         self.learner, self.budget = engine.program.learner, Budget(**folder.settings["budget"])
         self.notes: list[str] = []
         self._saved, self.eval_episodes = start, eval_episodes
@@ -68,7 +68,7 @@ class Loop:
                 self._save("finished")
             return
         self._announce_resumption()
-        self.engine.heed(self.control.stopping)
+        self.engine.set_stop_event(self.hooks.stopping)
         with ExitStack() as stack:
             files = self.folder.episodes_file, self.folder.metrics_file
             self.logs = [
@@ -76,8 +76,8 @@ class Loop:
                 for file, size in zip(files, self.good.log_sizes, strict=True)
             ]
             self.board = None
-            if self.control.tensorboard:
-                board = Board(self.folder.path, int(self.good.ledger.steps))
+            if self.hooks.tensorboard:
+                board = TensorBoardWriter(self.folder.path, int(self.good.tracker.steps))
                 self.board = stack.enter_context(closing(board))
             try:
                 self._save(self._train())
@@ -92,42 +92,42 @@ class Loop:
     def _train(self) -> Status:
         last_save, stopped = time.monotonic(), False
         while self._fraction < 1:
-            if stopped or self.control.stopping.is_set():
+            if stopped or self.hooks.stopping.is_set():
                 return "unfinished"
-            if time.monotonic() - last_save >= self.control.checkpoint_every:
+            if time.monotonic() - last_save >= self.hooks.checkpoint_every:
                 self._save("unfinished")
                 last_save = time.monotonic()
-            stopped = self.control.callback_stops(self._each_update(self._advance()))
+            stopped = self.hooks.callback_stops(self._each_update(self._advance()))
 
         self._judge()
         return "finished"
 
     def _judge(self) -> None:
         """Score the final policy on fresh episodes, and say if it has collapsed."""
-        logged, ledger, task = self.folder.episodes(), self.good.ledger, self.learner.task
-        under_way, began = int(ledger.open_length.max()), time.perf_counter()
+        logged, tracker, task = self.folder.episodes(), self.good.tracker, self.learner.task
+        under_way, began = int(tracker.open_length.max()), time.perf_counter()
         episodes, cap = plan_scoring(
-            self.eval_episodes, int(ledger.steps), logged["length"], under_way, task.time_limit
+            self.eval_episodes, int(tracker.steps), logged["length"], under_way, task.time_limit
         )
         fresh = None
         if episodes:
-            seed, stopping = self.folder.settings["seed"], self.control.stopping
+            seed, stopping = self.folder.settings["seed"], self.hooks.stopping
             fresh, _, capped = self.engine.play(self.good.state, episodes, seed, cap, stopping)
             self.score = Score(float(fresh.mean()), episodes, capped, cap)
             self.notes += cap_notes(self.score)
-        self.control.scoring_seconds.append(time.perf_counter() - began)
+        self.hooks.scoring_seconds.append(time.perf_counter() - began)
         self.notes += health.collapse_notes(logged["return"], fresh, float(self.good.entropy), task)
 
     def _advance(self) -> Columns:
-        state, journal = self.engine.advance(self.good.state)
-        journal, sound = health.until_divergence(journal, state)
+        state, update_log = self.engine.advance(self.good.state)
+        update_log, sound = health.until_divergence(update_log, state)
         if self.learner.env is not None:
-            health.check_environment(journal, self.good.ledger)
+            health.check_environment(update_log, self.good.tracker)
 
-        ledger, episodes, metrics = self.good.ledger.enter(
-            journal, self.learner.plan.whole_episodes
+        tracker, episodes, metrics = self.good.tracker.enter(
+            update_log, self.learner.plan.whole_episodes
         )
-        logged = metrics["update"] % self.control.log_every == 0
+        logged = metrics["update"] % self.hooks.log_every == 0
         rows = {name: column[logged] for name, column in metrics.items()}
         self.logs[0].append(episodes)
         self.logs[1].append(rows)
@@ -135,16 +135,16 @@ class Loop:
             self.board.append(rows)
         if not sound:
             raise health.DivergedError(
-                f"The weights became NaN or infinite by step {ledger.steps:,}. Try a lower lr."
+                f"The weights became NaN or infinite by step {tracker.steps:,}. Try a lower lr."
             )
         if self.budget.unit == "episodes":
-            health.check_episodes_end(ledger)
+            health.check_episodes_end(tracker)
 
         sizes = np.array([file.size for file in self.logs])
-        self.good = Snapshot(state, ledger, sizes, metrics["entropy"][-1])
+        self.good = Snapshot(state, tracker, sizes, metrics["entropy"][-1])
         recent = episodes["return"][-20:].mean() if len(episodes["return"]) else math.nan
         settings = self.folder.settings
-        self.control.progress.advance(settings["label"], settings["seed"], self._fraction, recent)
+        self.hooks.progress.advance(settings["label"], settings["seed"], self._fraction, recent)
         return metrics
 
     def _save(self, status: Status) -> None:
@@ -156,18 +156,18 @@ class Loop:
             save_policy(self.folder.policy_file, agent, self.learner.architecture)
             save_checkpoint(self.folder, self.good)
             self._saved = self.good
-        counts = {name: int(getattr(self.good.ledger, name)) for name in ("steps", "episodes")}
+        counts = {name: int(getattr(self.good.tracker, name)) for name in ("steps", "episodes")}
         self.folder.write_status(
             RunStatus(status=status, **counts, notes=self.notes, score=self.score)
         )
 
     def _announce_resumption(self) -> None:
-        ledger = self.good.ledger
-        if ledger.steps == 0:
+        tracker = self.good.tracker
+        if tracker.steps == 0:
             return
-        note = f"Continued from step {ledger.steps:,}."
-        if self.learner.env is None and ledger.open_length.any():
-            self.good = self._saved = self.good._replace(ledger=ledger.restarted())
+        note = f"Continued from step {tracker.steps:,}."
+        if self.learner.env is None and tracker.open_length.any():
+            self.good = self._saved = self.good._replace(tracker=tracker.restarted())
             note += " The episodes that were under way have restarted."
         self.notes.append(note)
         log.info("%s: %s", self.folder.path, note)
@@ -179,4 +179,4 @@ class Loop:
 
     @property
     def _fraction(self) -> float:
-        return min(getattr(self.good.ledger, self.budget.unit) / self.budget.amount, 1)
+        return min(getattr(self.good.tracker, self.budget.unit) / self.budget.amount, 1)

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from steadygrad.envs.compiled_sampler import Position
+from steadygrad.envs.jax.sampler import Position
+from steadygrad.optim import TrainState
 from steadygrad.policies.agent import Actor, Agent
 from steadygrad.policies.normalizers import Count, Normalizers
-from steadygrad.policies.trainable import Trainable
 from steadygrad.randomness import Stream, key_for, key_table
+from steadygrad.recipes.settings import Recipe
 from steadygrad.runs.history import Budget
-from steadygrad.training.recipe import Recipe
 from steadygrad.updates.diagnostics import SignalToNoise
 
 # These reach compiled code as data, so that a new learning rate compiles nothing.
@@ -30,9 +30,9 @@ class Constants(NamedTuple):
     budget: Count
 
     @classmethod
-    def of(cls, recipe: Recipe, seed: int, budget: Budget) -> "Constants":
+    def from_recipe(cls, recipe: Recipe, seed: int, budget: Budget) -> "Constants":
         ends = [np.broadcast_to(getattr(recipe, key) or 0, 2) for key in NUMERIC]
-        return cls(key_table(seed), np.array(ends, np.float32), Count.of(budget.amount))  # type: ignore[arg-type]
+        return cls(key_table(seed), np.array(ends, np.float32), Count.from_int(budget.amount))  # type: ignore[arg-type]
 
 
 class Clock(NamedTuple):
@@ -45,10 +45,10 @@ class State(NamedTuple):
     clock: Clock
     position: Position | None  # a host environment keeps its own
     normalizers: Normalizers
-    discounted_return: Float[Array, " copies"]  # of each episode under way, for the normaliser
-    actor: Trainable[Actor]
+    discounted_return: Float[Array, " envs"]  # of each episode under way, for the normaliser
+    actor: TrainState[Actor]
     rule: Any
-    critic: Trainable[Any] | None
+    critic: TrainState[Any] | None
     estimator: Any
     signal_to_noise: SignalToNoise
 

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from steadygrad.errors import InputError
 from steadygrad.policies.agent import Agent, Architecture
-from steadygrad.policies.task import Task
+from steadygrad.recipes.plug_ins import load_network
+from steadygrad.recipes.settings import Recipe
+from steadygrad.recipes.values import as_text
 from steadygrad.runs.folder import find_run
 from steadygrad.runs.policy_file import load_policy
-from steadygrad.training.plug_ins import load_network
-from steadygrad.training.recipe import Recipe
+from steadygrad.spaces.task import Task
 from steadygrad.training.state import State
-from steadygrad.training.values import as_text
 
 # The settings that make up an actor, and those that a critic's values depend on besides.
 ACTOR = "network", "hidden", "activation", "layer_norm", "normalize_observations"
@@ -29,7 +29,7 @@ class WarmStart:
     identity: str
 
     @classmethod
-    def of(cls, run: str | Path, recipe: Recipe, task: Task) -> Self:
+    def from_run(cls, run: str | Path, recipe: Recipe, task: Task) -> Self:
         file = find_run(run).policy_file
         agent, architecture = load_policy(file, recipe.network and load_network(recipe.network))
         if not architecture.task.same_spaces(task):
@@ -58,8 +58,8 @@ class WarmStart:
         if not (returns and architecture.normalize_rewards):
             returns = state.normalizers.returns
         return state._replace(
-            actor=state.actor.holding(self.agent.actor),
-            critic=state.critic.holding(self.agent.critic)
+            actor=state.actor.with_params(self.agent.actor),
+            critic=state.critic.with_params(self.agent.critic)
             if state.critic and same_critic
             else state.critic,
             normalizers=self.agent.normalizers._replace(returns=returns),

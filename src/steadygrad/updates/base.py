@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from jaxtyping import PRNGKeyArray
 
+from steadygrad.optim import Scalar, TrainState
 from steadygrad.policies.agent import Actor
-from steadygrad.policies.trainable import Scalar, Trainable
-from steadygrad.updates.objective import Objective
+from steadygrad.updates.surrogate import Objective
 
 Metrics = dict[str, Scalar]
 # A metric that has no value. NaN would stop a healthy run under `jax.debug_nans`.
@@ -15,12 +15,12 @@ UNDEFINED = -(2.0**127)
 
 
 class Updated(NamedTuple):
-    actor: Trainable[Actor]
+    actor: TrainState[Actor]
     state: Any
     metrics: Metrics
 
 
-class Rule(ABC):
+class UpdateRule(ABC):
     """Turns one batch's objective into a new policy."""
 
     def init(self) -> Any:
@@ -28,5 +28,5 @@ class Rule(ABC):
 
     @abstractmethod
     def apply(
-        self, actor: Trainable[Actor], state: Any, objective: Objective, key: PRNGKeyArray
+        self, actor: TrainState[Actor], state: Any, objective: Objective, key: PRNGKeyArray
     ) -> Updated: ...

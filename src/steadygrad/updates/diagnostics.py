@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from steadygrad.estimators.monte_carlo import MovingAverage
+from steadygrad.estimators.reinforce import MovingAverage
+from steadygrad.optim import Scalar, TrainState
 from steadygrad.policies.agent import Actor
-from steadygrad.policies.trainable import Scalar, Trainable
 from steadygrad.rollout import Rollout
 from steadygrad.updates.base import UNDEFINED, Metrics
-from steadygrad.updates.objective import Objective, Row
+from steadygrad.updates.surrogate import Objective, Row
 
 SAMPLED_ROWS = 128
 GROUPS = 4
@@ -32,7 +32,7 @@ def policy_change(actor: Actor, objective: Objective, epsilon: Scalar) -> Metric
     return objective.samples.spread(SAMPLED_ROWS).mean(per_row)
 
 
-def critic_quality(rollout: Rollout, target: Float[Array, "time copies"]) -> Metrics:
+def critic_quality(rollout: Rollout, target: Float[Array, "time envs"]) -> Metrics:
     """How well the critic predicted this batch, before it was fitted to it."""
     error, spread = target - rollout.value, rollout.variance(target)
     explained = jnp.where(spread > 0, 1 - rollout.variance(error) / spread, UNDEFINED)
@@ -58,10 +58,10 @@ class SignalToNoise(NamedTuple):
         ratio = jnp.maximum(self.signal.mean, 0) / self.noise.mean
         return jnp.where(jnp.isfinite(ratio), ratio, UNDEFINED)
 
-    def including(
-        self, actor: Trainable[Actor], objective: Objective, rollout: Rollout
+    def update(
+        self, actor: TrainState[Actor], objective: Objective, rollout: Rollout
     ) -> "SignalToNoise":
-        # Copies are independent. A lone copy is cut into stretches of time instead.
+        # Environments are independent. A lone environment is cut into stretches of time instead.
         units = rollout.valid.T if rollout.valid.shape[1] > 1 else rollout.valid
         groups = min(GROUPS, len(units))
         if groups == 1:
@@ -78,4 +78,4 @@ class SignalToNoise(NamedTuple):
         group_variance = gradients.var(0, ddof=1).sum()
         signal = (gradients.mean(0) ** 2).sum() - group_variance / groups
         noise = group_variance * each / len(units)
-        return SignalToNoise(self.signal.including(signal), self.noise.including(noise))
+        return SignalToNoise(self.signal.update(signal), self.noise.update(noise))

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steadygrad.batches import Samples
 from steadygrad.estimators.base import PerRow
+from steadygrad.optim import MinibatchSGD, Scalar, TrainState
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
-from steadygrad.policies.trainable import Descent, Scalar, Trainable
-from steadygrad.samples import Samples
-from steadygrad.updates.base import Rule, Updated
-from steadygrad.updates.objective import Objective, Row
+from steadygrad.updates.base import Updated, UpdateRule
+from steadygrad.updates.surrogate import Objective, Row
 
 ADJUSTMENT = 1.5
 # A long quiet spell must not shrink β so far that it cannot come back in time.
@@ -20,10 +20,10 @@ PENALTY_RANGE = 1e-2, 1e4
 
 
 @dataclass
-class KLPenalty(Rule):
+class KLPenalty(UpdateRule):
     """Ascends ρΨ − β · KL, and adapts β when KL leaves [target / 2, 2 · target]."""
 
-    descent: Descent
+    sgd: MinibatchSGD
     target_kl: Scalar
 
     def init(self) -> Float[Array, ""]:
@@ -31,7 +31,7 @@ class KLPenalty(Rule):
 
     def apply(
         self,
-        actor: Trainable[Actor],
+        actor: TrainState[Actor],
         state: Float[Array, ""],
         objective: Objective,
         key: PRNGKeyArray,
@@ -42,12 +42,12 @@ class KLPenalty(Rule):
             ratio = jax.lax.stop_gradient(row.ratio(policy))
             return ratio * objective.surrogate(policy, row) - beta * row.step.policy.kl(policy)
 
-        def step(actor: Trainable[Actor], minibatch: Samples) -> Trainable[Actor]:
-            minibatches = self.descent.minibatches
+        def step(actor: TrainState[Actor], minibatch: Samples) -> TrainState[Actor]:
+            minibatches = self.sgd.minibatches
             gradient, _ = objective.loss_gradient(actor, minibatch, minibatches, penalised)
-            return actor.descend(gradient, self.descent.optimizer)
+            return actor.apply_gradient(gradient, self.sgd.optimizer)
 
-        actor = self.descent.run(step, actor, objective.samples, key)
+        actor = self.sgd.run(step, actor, objective.samples, key)
         kl = objective.mean_kl(actor.module)
         adapted = jnp.where(kl > 2 * self.target_kl, beta * ADJUSTMENT, beta)
         adapted = jnp.where(kl < self.target_kl / 2, beta / ADJUSTMENT, adapted)

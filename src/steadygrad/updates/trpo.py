@@ -8,18 +8,18 @@ import jax.numpy as jnp
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from steadygrad.batches import Samples
 from steadygrad.estimators.base import PerRow
+from steadygrad.optim import Scalar, TrainState, Vector
 from steadygrad.policies.agent import Actor
-from steadygrad.policies.trainable import Scalar, Trainable, Vector
-from steadygrad.samples import Samples
-from steadygrad.updates.base import Rule, Updated
-from steadygrad.updates.objective import Objective, Row
+from steadygrad.updates.base import Updated, UpdateRule
+from steadygrad.updates.surrogate import Objective, Row
 
 BACKTRACK = 0.8
 MOST_TRIALS = 10
 
 
-def fisher_product(actor: Trainable[Actor], samples: Samples, vector: Vector) -> Vector:
+def fisher_product(actor: TrainState[Actor], samples: Samples, vector: Vector) -> Vector:
     """F · v, where F is the Hessian of the mean KL at the policy that chose the actions."""
 
     def of_block(row: Row, keep: Float[Array, " rows"]) -> Vector:
@@ -36,7 +36,7 @@ def fisher_product(actor: Trainable[Actor], samples: Samples, vector: Vector) ->
 
 
 @dataclass
-class TRPO(Rule):
+class TRPO(UpdateRule):
     """The natural gradient step that reaches the KL limit, shortened until it is safe."""
 
     max_kl: Scalar
@@ -44,7 +44,7 @@ class TRPO(Rule):
     damping: Scalar
 
     def apply(
-        self, actor: Trainable[Actor], state: Any, objective: Objective, key: PRNGKeyArray
+        self, actor: TrainState[Actor], state: Any, objective: Objective, key: PRNGKeyArray
     ) -> Updated:
         def fisher(vector: Vector) -> Vector:
             return fisher_product(actor, objective.samples, vector) + self.damping * vector

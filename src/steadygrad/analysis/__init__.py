@@ -1,1 +1,0 @@
-"""Statistics over seeds, the gradient meter, plots and reports."""

@@ -1,0 +1,127 @@
+"""Checking that an ONNX model acts as the agent does."""
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+from jaxtyping import Array, Bool, Float, Shaped
+
+from steadygrad.commands.export.onnx_graph import NOISE
+from steadygrad.commands.export.onnx_ports import Ports
+from steadygrad.errors import RunError
+from steadygrad.policies.actions import by_choice
+from steadygrad.policies.agent import Agent, Decision
+from steadygrad.policies.flat import Flat
+from steadygrad.policies.observations import from_origins
+from steadygrad.spaces.layout import Arrays, Layout
+from steadygrad.spaces.parts import Part
+
+ROWS = 64
+TOLERANCE = 1e-5  # of a Box's range
+NEAR_TIE = 1e-4  # rounding may swap two options whose scores are this close
+
+
+def verify(content: bytes, agent: Agent, greedy: bool) -> float:
+    """The largest difference in a continuous action, as a share of its range, or an error."""
+    task, rng = agent.actor.task, np.random.default_rng(0)
+    observation = _observations(agent, rng)
+    mask = _masks(task.actions, rng) if task.masked else None
+    fed = [*observation, *([] if mask is None else [mask])]
+    together, alone = _run(content, Ports.from_task(task), greedy, fed)
+
+    # The batch's first row is there twice, so that one compiled call serves for both runs.
+    outputs = [np.concatenate(pair) for pair in zip(together, alone, strict=True)]
+    noise = np.zeros((ROWS + 1, task.noise_size), np.float32) if greedy else outputs.pop()
+    stored = task.observations.split(task.observations.nest(observation), batch_ndim=1)
+    stored = from_origins(task.observations, jax.device_get(agent.normalizers.origins), stored)
+    rows = jax.tree.map(lambda x: np.concatenate([x, x[:1]]), (stored, mask))
+    with jax.default_matmul_precision("highest"):
+        decision, scores = jax.device_get(_decide(Flat.from_tree(agent), *rows, noise))
+
+    differences, picks = [0.0], []
+    for part, got, command in zip(task.actions.parts, outputs, decision.command, strict=True):
+        if part.kind == "box":
+            differences.append(_difference(part, got, command, task.largest_bound))
+        else:
+            picks.append(got.reshape(len(got), -1) - np.array([part.low]))
+    if not (worst := float(np.max(differences))) <= TOLERANCE:
+        raise _failed(f"an action differs from the policy's by {worst:.1e} of its range")
+    if picks:
+        picked = np.hstack(picks)[..., None] == np.arange(scores.shape[-1])
+        best = scores >= scores.max(-1, keepdims=True) - NEAR_TIE
+        if not (picked & best).any(-1).all():
+            raise _failed("it chooses other actions than the policy")
+    return worst
+
+
+@jax.jit
+def _decide(
+    flat: Flat[Agent], observation: Arrays, mask: Array | None, noise: Float[Array, "rows noise"]
+) -> tuple[Decision, Float[Array, "rows choices options"]]:
+    """The decision, and the scores of which each choice took the highest."""
+    task, decision = flat.tree.actor.task, flat.tree.decide(observation, mask, noise)  # type: ignore[arg-type]
+    gumbel = by_choice(task, noise[:, task.dimensions :], 0)
+    return decision, decision.policy.log_probabilities + gumbel
+
+
+def _run(
+    content: bytes, ports: Ports, greedy: bool, inputs: list[Shaped[np.ndarray, "rows ..."]]
+) -> list[Arrays]:
+    """The outputs for the batch and for its first row alone, with any noise drawn as the last."""
+    model = onnx.load_from_string(content)
+    if not greedy:
+        model.graph.output.add(name=NOISE)
+    batch = {port.name: array for port, array in zip(ports.inputs, inputs, strict=True)}
+    first = {name: array[:1] for name, array in batch.items()}
+    try:
+        onnx.checker.check_model(content)
+        runtime = onnxruntime.InferenceSession(
+            model.SerializeToString(), providers=["CPUExecutionProvider"]
+        )
+        return [runtime.run(None, feed) for feed in (batch, first)]
+    except Exception as error:
+        raise _failed(f"onnxruntime cannot run it ({error})") from error
+
+
+def _observations(agent: Agent, rng: np.random.Generator) -> list[Shaped[np.ndarray, "rows ..."]]:
+    """Members of the space, with numbers spread as those that the normaliser has seen."""
+    layout, moments = agent.actor.task.observations, agent.normalizers.observations
+    numbers = rng.standard_normal((ROWS, sum(p.size for p in layout.parts if p.kind == "box")))
+    if moments is not None:
+        numbers = np.asarray(moments.mean) + numbers * np.asarray(moments.scale)
+    arrays, origins = [], agent.normalizers.origins or [None] * len(layout.parts)
+    for part, origin in zip(layout.parts, origins, strict=True):
+        shape = ROWS, *part.shape
+        if part.kind == "box":
+            values, numbers = np.hsplit(numbers, [part.size])
+            values = values if origin is None else values + np.ravel(origin)
+        else:
+            low, high = part.bounds
+            values = np.floor(rng.uniform(low, high + 1, shape))
+        arrays.append(part.restore(values.reshape(shape)))
+    return arrays
+
+
+def _masks(layout: Layout, rng: np.random.Generator) -> Bool[np.ndarray, "rows options"]:
+    draws = np.hsplit(rng.random((ROWS, layout.options)), layout.option_starts[1:])
+    return np.hstack([draw >= np.median(draw, axis=1, keepdims=True) for draw in draws])
+
+
+def _difference(
+    part: Part,
+    got: Shaped[np.ndarray, "rows ..."],
+    command: Shaped[Array, "rows ..."],
+    largest_bound: float,
+) -> float:
+    """The largest gap, as a share of the range, beyond what the dtypes cannot resolve."""
+    wanted = np.clip(np.asarray(command, np.float64), *part.bounds)
+    span = np.subtract(part.high, part.low).reshape(part.shape)
+    real = (span > 0) & part.has_range(largest_bound).reshape(part.shape)
+    span = np.where(real, span, 2 * np.maximum(abs(wanted), 1))
+    rounding = np.spacing(abs(got)) if got.dtype.kind == "f" else 0.5
+    gap = abs(got - wanted) - rounding - np.spacing(abs(command))
+    return float(np.max(gap / span, initial=0))
+
+
+def _failed(problem: str) -> RunError:
+    return RunError(f"The exported model failed its check, so nothing was written: {problem}.")

@@ -1,0 +1,133 @@
+"""An agent as an ONNX model.
+
+jax2onnx converts `Agent.decide`. What a policy leaves to NumPy becomes a few nodes around that:
+the spaces' own dtypes, which may have 64 bits, and the random numbers.
+"""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax2onnx
+import numpy as np
+import onnx_ir as ir
+from jaxtyping import Array
+from onnx_ir.passes import common as passes
+
+from steadygrad.commands.export.onnx_ports import BATCH, Port, Ports
+from steadygrad.errors import RunError
+from steadygrad.policies.agent import Agent
+from steadygrad.spaces.parts import Part
+from steadygrad.spaces.task import Task
+from steadygrad.user_code.loading import headline
+
+OPSET = 21
+NOISE = "noise"  # the name of a sampling model's random numbers, which are internal
+
+
+def to_onnx(agent: Agent, greedy: bool) -> ir.Model:
+    task, model = agent.actor.task, _convert(agent, greedy)
+    graph, ports, nodes = model.graph, Ports.from_task(task), _Nodes(model.graph)
+
+    inputs = [ir.val(port.name, _type(port.dtype), _shape(port)) for port in ports.inputs]
+    shifted = list(inputs)
+    for index, origin in enumerate(agent.normalizers.origins or ()):
+        if origin is not None:  # as `observations.from_origins`
+            wide = nodes.cast(inputs[index], ir.DataType.DOUBLE)
+            shifted[index] = nodes("Sub", wide, np.asarray(origin, np.float64))
+    readings = [nodes.cast(raw, old.dtype) for raw, old in zip(shifted, graph.inputs, strict=False)]
+    if not greedy:
+        readings.append(_draw_noise(nodes, task, inputs[0]))
+    ir.convenience.replace_all_uses_with(list(graph.inputs), readings)
+    graph.inputs[:] = inputs
+
+    for index, (part, port) in enumerate(zip(task.actions.parts, ports.outputs, strict=True)):
+        action = graph.outputs[index] = _restore(nodes, part, graph.outputs[index])
+        action.name, action.dtype, action.shape = port.name, _type(port.dtype), _shape(port)
+
+    model.producer_name, model.producer_version = "steadygrad", version("steadygrad")
+    model.metadata_props["steadygrad"] = json.dumps({"greedy": greedy, **ports.to_json()})
+    for tidy in (passes.TopologicalSortPass, passes.RemoveUnusedNodesPass, passes.NameFixPass):
+        tidy()(model)
+    return model
+
+
+def _convert(agent: Agent, greedy: bool) -> ir.Model:
+    """From the stored forms of the observation, the mask and the noise, to the command."""
+    task = agent.actor.task
+    noise = None if greedy else np.zeros((1, task.noise_size), np.float32)
+    examples, nesting = jax.tree.flatten((task.blank_observation(1), task.blank_mask(1), noise))
+
+    def decide(*arrays: Array) -> tuple[Array, ...]:
+        observation, mask, noise = jax.tree.unflatten(nesting, arrays)
+        if greedy:
+            noise = jnp.zeros((arrays[0].shape[0], task.noise_size), jnp.float32)
+        return agent.decide(observation, mask, noise).command
+
+    shapes = [jax.ShapeDtypeStruct((BATCH, *x.shape[1:]), x.dtype) for x in examples]
+    unpatched = dict(vars(jnp))
+    try:
+        # jax2onnx's own rules broadcast implicitly.
+        with jax.numpy_rank_promotion("allow"):
+            return jax2onnx.to_onnx(decide, shapes, None, "policy", OPSET, return_mode="ir")
+    except Exception as error:
+        problem = headline(error)
+        raise RunError(f"The network cannot be converted to ONNX: {problem}") from error
+    finally:
+        vars(jnp).update(unpatched)  # it leaves its own, stricter `cumsum` behind
+        jax.clear_caches()  # of traces that were made while jax2onnx had patched JAX
+
+
+class _Nodes:
+    """Adds nodes to a graph. NumPy operands become constants."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self._tape = ir.tape.Tape(graph)
+
+    def __call__(self, kind: str, *operands: Any, **attributes: Any) -> ir.Value:
+        values = [
+            x if isinstance(x, ir.Value) else self("Constant", value=ir.tensor(np.asarray(x)))
+            for x in operands
+        ]
+        return self._tape.op(kind, values, attributes)
+
+    def cast(self, value: ir.Value, dtype: ir.DataType | None) -> ir.Value:
+        return self("Identity", value) if value.dtype == dtype else self("Cast", value, to=dtype)
+
+
+def _draw_noise(nodes: _Nodes, task: Task, batch: ir.Value) -> ir.Value:
+    """As `actions.draw_noise`, from the runtime's own generator."""
+    rows, pieces = nodes("Shape", batch, end=1), []
+
+    def blank(columns: int) -> ir.Value:
+        return nodes("ConstantOfShape", nodes("Concat", rows, np.array([columns]), axis=0))
+
+    if task.dimensions:
+        pieces.append(nodes("RandomNormalLike", blank(task.dimensions)))
+    if task.actions.options:
+        uniform = nodes("RandomUniformLike", blank(task.actions.options))
+        # At 0 or 1 the noise would be infinite, and could outweigh a mask.
+        uniform = nodes("Clip", uniform, np.float32(2**-32), np.float32(1 - 2**-24))
+        pieces.append(nodes("Neg", nodes("Log", nodes("Neg", nodes("Log", uniform)))))
+    noise = nodes("Concat", *pieces, axis=1)
+    noise.name, noise.dtype = NOISE, ir.DataType.FLOAT
+    return noise
+
+
+def _restore(nodes: _Nodes, part: Part, command: ir.Value) -> ir.Value:
+    """As `Part.restore`. A float32 Box is already within its bounds."""
+    if part.kind == "box" and part.dtype != "float32":
+        low, high = part.bounds
+        command = nodes("Min", nodes("Max", nodes.cast(command, ir.DataType.DOUBLE), low), high)
+        command = command if part.dtype.startswith("float") else nodes("Round", command)
+    return nodes.cast(command, _type(part.dtype))
+
+
+def _type(dtype: str) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(dtype))
+
+
+def _shape(port: Port) -> ir.Shape:
+    return ir.Shape(port.shape)

@@ -1,0 +1,44 @@
+"""The inputs and outputs of an exported policy."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from steadygrad.spaces.layout import Layout
+from steadygrad.spaces.task import Task
+
+BATCH = "batch"
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: tuple[str | int, ...]
+    path: tuple[str | int, ...] | None  # the keys of its part in the space; None for the mask
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Ports:
+    inputs: list[Port]
+    outputs: list[Port]
+
+    @classmethod
+    def from_task(cls, task: Task) -> Self:
+        shape = BATCH, task.actions.options
+        mask = Port("action_mask", "bool", shape, None, "true for each legal option, in order")
+        inputs = _ports("observation", task.observations) + [mask] * task.masked
+        return cls(inputs, _ports("action", task.actions))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def _ports(role: str, layout: Layout) -> list[Port]:
+    names = [".".join(map(str, (role, *part.path))) for part in layout.parts]
+    if len(set(names)) < len(names):  # a key has a dot in it
+        names = [f"{name}.{number}" for number, name in enumerate(names)]
+    return [
+        Port(name, part.dtype, (BATCH, *part.shape), part.path, part.describe())
+        for name, part in zip(names, layout.parts, strict=True)
+    ]

@@ -1,0 +1,82 @@
+"""`steadygrad train`: one recipe, on one seed or many."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from steadygrad.commands.config import configurable
+
+if TYPE_CHECKING:
+    from steadygrad.commands.train.result import Training
+    from steadygrad.recipes.settings import Recipe
+    from steadygrad.training.hooks import Callback, Progress
+
+
+@configurable
+def train(
+    env: Any,
+    recipe: "str | Recipe" = "ppo",
+    *,
+    steps: float | str | None = None,
+    episodes: float | str | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    eval_episodes: int | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    backend: Literal["auto", "compiled", "envpool", "gymnasium"] = "auto",
+    workers: int | None = None,
+    step_timeout: float = 300,
+    init: str | Path | None = None,
+    ray: str | None = None,
+    log_every: int = 1,
+    checkpoint_every: float = 30,
+    tensorboard: bool = False,
+    config: str | Path | None = None,
+    callback: "Callback | None" = None,
+    progress: "Progress | None" = None,
+) -> "Training":
+    """Train a policy.
+
+    Args:
+        env: A Gymnasium id, or file.py:name or module:name for a class or factory.
+        recipe: NAME or NAME:key=value,key=value. The recipes command lists both.
+        steps: The budget of each seed in environment steps: 1e6, 1_000_000 or 1M. The last
+            batch is completed, and the real count reported. The default is 200,000.
+        episodes: The budget of each seed in whole episodes, in place of steps.
+        seed: The first seed.
+        seeds: How many seeds.
+        out: The folder for the results, by default one under ./runs. The same command
+            continues an unfinished run.
+        overwrite: Replace the runs that the folder holds.
+        eval_episodes: Fresh episodes that each final policy plays for its score. By default, up
+            to 100, for about a twentieth of the steps. 0 leaves the score out.
+        env_args: Arguments for the environment.
+        backend: How the environment runs. auto takes the fastest that is the same task.
+        workers: Processes for a host environment's environments. By default a timing decides.
+        step_timeout: Seconds after which a step in a worker process counts as hung.
+        init: A trained run to start from.
+        ray: A Ray cluster to train on: HOST:PORT, ray://HOST:PORT or auto.
+        log_every: Updates for each row of metrics.csv.
+        checkpoint_every: Seconds between checkpoints.
+        tensorboard: Also write the metrics for TensorBoard.
+        config: A TOML file with any of these arguments. Those given here win.
+        callback: Called with each update's metrics. It returns steadygrad.STOP to stop that seed.
+        progress: Hears how far each seed has come.
+    """
+    options, began = dict(locals()), time.perf_counter()
+    from steadygrad.recipes.settings import Recipe
+
+    parsed = Recipe.parse(options.pop("recipe"))  # a mistake here is reported before JAX loads
+
+    from steadygrad.commands.train.request import run_training
+    from steadygrad.commands.train.result import Training, reuse_notes, runs_of, seconds_of
+    from steadygrad.recipes.plug_ins import load_network
+
+    del options["config"]
+    outcome = run_training(recipes=[parsed], **options)
+    runs = runs_of(outcome, parsed.network and load_network(parsed.network))
+    seconds = seconds_of(outcome, time.perf_counter() - began)
+    return Training(runs, outcome.out, seconds, reuse_notes(outcome), bool(outcome.errors))

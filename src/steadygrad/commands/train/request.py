@@ -1,0 +1,115 @@
+"""What `train`, `compare` and `tune` have in common: from their arguments to trained runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from steadygrad.commands.arguments import duration, episode_count, output_folder, whole_number
+from steadygrad.envs.environment import Backend, Environment
+from steadygrad.errors import InputError
+from steadygrad.recipes.named import NAMED
+from steadygrad.recipes.settings import Recipe
+from steadygrad.runs.folder import folder_name
+from steadygrad.runs.history import Budget
+from steadygrad.runs.tensorboard import require_tensorboard
+from steadygrad.training.devices import machine
+from steadygrad.training.devices.placement import Local
+from steadygrad.training.experiment import Experiment, Outcome, jobs_for
+from steadygrad.training.hooks import Callback, Hooks, Progress
+from steadygrad.training.ray import cluster
+from steadygrad.training.run_spec import RunSpec, expected_steps
+
+DEFAULT_BUDGET = Budget(200_000, "steps")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A command's arguments, checked."""
+
+    specs: list[RunSpec]
+    seeds: range
+    out: Path | None
+    overwrite: bool
+    experiment: Experiment
+    # Whether text names all of it. Two Python objects can look alike in the settings, and differ.
+    described: bool
+
+    def name(self, what: str) -> str:
+        return folder_name(f"{Path(self.specs[0].environment.source.name).name}-{what}")
+
+
+@contextmanager
+def request(
+    env: Any,
+    recipes: Sequence[Recipe],
+    *,
+    steps: Any,
+    episodes: Any,
+    seed: Any,
+    seeds: Any,
+    out: str | Path | None,
+    overwrite: bool,
+    eval_episodes: Any,
+    env_args: Mapping[str, Any] | None,
+    backend: Backend,
+    workers: Any,
+    step_timeout: Any,
+    init: str | Path | None,
+    ray: str | None,
+    log_every: Any,
+    checkpoint_every: Any,
+    tensorboard: bool,
+    callback: Callback | None,
+    progress: Progress | None,
+) -> Iterator[Request]:
+    budget, first = read_budget(steps, episodes), whole_number("seed", seed, least=0)
+    seed_range = range(first, first + whole_number("seeds", seeds))
+    checkpoint_every = duration("checkpoint_every", checkpoint_every, may_be_zero=True)
+    if callback is not None and not callable(callback):
+        raise InputError("callback must be a function of one update's metrics.")
+    if ray is not None and (callback or workers):
+        raise InputError("A run on Ray has one core of another process: no callback or workers.")
+    if tensorboard:
+        require_tensorboard()
+    log_every = whole_number("log_every", log_every)
+    hooks = Hooks(callback, progress or Progress(), log_every, checkpoint_every, tensorboard)
+
+    workers = None if workers is None else whole_number("workers", workers, least=0)
+    # The arms of a comparison share one environment, so one recipe's needs apply to all.
+    needed = {key: value for r in recipes for key, value in NAMED[r.name].env_args.items()}
+    if needed and not (isinstance(env, str) and "Pong" in env):
+        raise InputError(f"pong-reinforce is for Pong alone, such as ALE/Pong-v5, not {env}.")
+    env_args = needed | dict(env_args or {})
+    if eval_episodes is not None:
+        eval_episodes = episode_count("eval_episodes", eval_episodes, least=0)
+    timeout = duration("step_timeout", step_timeout)
+    environment = Environment.find(env, env_args, backend, workers, expected_steps(budget), timeout)
+    specs = [
+        RunSpec.from_recipe(environment, recipe, budget, init, eval_episodes) for recipe in recipes
+    ]
+    described = isinstance(env, str) and not any(recipe.own_parts for recipe in recipes)
+    folder = output_folder(out)
+
+    here = nullcontext(Local(machine.cores()))
+    with here if ray is None else cluster.connected(ray) as placement:
+        yield Request(specs, seed_range, folder, overwrite, Experiment(placement, hooks), described)
+
+
+def run_training(env: Any, recipes: Sequence[Recipe], **options: Any) -> Outcome:
+    """Train every recipe on every seed. It is an error only if all of the runs fail."""
+    with request(env, recipes, **options) as asked:
+        name = asked.name(str(recipes[0]) if len(recipes) == 1 else "compare")
+        jobs = jobs_for(asked.specs, asked.seeds)
+        outcome = asked.experiment.run(jobs, asked.out, name, asked.described, asked.overwrite)
+    outcome.raise_if_all_failed()
+    return outcome
+
+
+def read_budget(steps: Any, episodes: Any) -> Budget:
+    if steps is not None and episodes is not None:
+        raise InputError("Give the budget in steps or in episodes, not both.")
+    if episodes is not None:
+        return Budget(whole_number("episodes", episodes), "episodes")
+    return DEFAULT_BUDGET if steps is None else Budget(whole_number("steps", steps), "steps")

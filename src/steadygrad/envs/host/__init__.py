@@ -1,0 +1,1 @@
+"""Gymnasium environments, run in this process or in workers."""

@@ -1,0 +1,223 @@
+"""Rollouts from a simulator that runs outside JAX."""
+
+import math
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float64
+
+from steadygrad.envs.batch_shape import NEVER, BatchShape, cutoffs
+from steadygrad.envs.host.simulator import Simulator, Step
+from steadygrad.policies.actions import draw_noise
+from steadygrad.policies.agent import Agent, Decision
+from steadygrad.policies.flat import Flat
+from steadygrad.policies.layers import called_stepwise
+from steadygrad.policies.observations import from_origins
+from steadygrad.randomness import Stream, environment_seeds, generator
+from steadygrad.rollout import Rollout
+from steadygrad.spaces.layout import Arrays
+from steadygrad.spaces.task import Task
+
+# Every new length compiles the learner again, so long episodes are padded to powers of two.
+LONGEST_FIXED_LENGTH = 1024
+
+
+class AbandonedError(Exception):
+    """A batch was given up because the run is stopping."""
+
+
+class Collected(NamedTuple):
+    rollout: Rollout
+    exact_reward: Float64[np.ndarray, "time envs"]  # for the logs
+
+
+@jax.jit
+def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
+    with called_stepwise(True):
+        return agent.tree.decide(observation, mask, noise)
+
+
+class HostSampler:
+    """`has_filler` says that the simulator may spend steps on resets, as vector ones do."""
+
+    def __init__(
+        self,
+        start: Callable[[], Simulator],
+        num_envs: int,
+        has_filler: bool,
+        task: Task,
+        plan: BatchShape,
+        seed: int,
+        stagger: int | None = None,
+    ) -> None:
+        self._start, self.num_envs, self._has_filler = start, num_envs, has_filler
+        self.task, self.plan, self.seed = task, plan, seed
+        self.stopping = threading.Event()
+        self._now: Step | None = None
+        self._age = np.zeros(num_envs, np.int32)
+        self._cutoffs = cutoffs(num_envs, stagger) if stagger else None
+        self._origins: Any = None
+        limits_met = math.ceil(plan.horizon / (task.time_limit or math.inf))
+        limits_met = 0 if plan.whole_episodes else max(limits_met, bool(stagger))
+        self._slots = plan.num_envs * (1 + limits_met)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return self._start()
+
+    def close(self) -> None:
+        if "simulator" in vars(self):
+            self.simulator.__exit__()
+
+    def first_observation(self) -> Arrays:
+        """Begin the episodes of a run's first batch."""
+        starts = generator(self.seed, Stream.ENVIRONMENTS, 0)
+        self._now = self.simulator.reset(environment_seeds(starts, self.num_envs))
+        return self._now.observation
+
+    def collect(self, agent: Flat[Agent], update: int) -> Collected:
+        noise = generator(self.seed, Stream.ACTIONS, update)
+        starts = generator(self.seed, Stream.ENVIRONMENTS, update)
+        num_envs, columns = self.num_envs, self.plan.num_envs
+        parts = []
+        cuts: dict[tuple[int, int], Arrays] = {}
+        # A batch may have more episodes than there are environments to play them at once.
+        for first in range(0, columns, num_envs):
+            if self._now is None or self.plan.whole_episodes:
+                self._now = self.simulator.reset(environment_seeds(starts, num_envs))
+                self._age = np.zeros(num_envs, np.int32)
+            rows, cut = self._play(agent, noise, np.arange(first, first + num_envs) < columns)
+            parts.append(rows)
+            cuts |= {(t, first + env_index): last for (t, env_index), last in cut.items()}
+        return self._assemble(parts, cuts)
+
+    def act(self, agent: Flat[Agent], now: Step, rng: np.random.Generator) -> Arrays:
+        """Sampled actions for the simulator, outside of any batch."""
+        return self._decide(agent, now, rng)[0]
+
+    def blank(self, agent: Flat[Agent]) -> Rollout:
+        """A rollout of the usual shapes, for compiling ahead of time."""
+        task, num_envs = self.task, self.num_envs
+        seen = task.blank_observation(num_envs), task.blank_mask(num_envs)
+        noise = np.zeros((num_envs, task.noise_size), np.float32)
+        rows = self._row(_decide(agent, *seen, noise), *seen)
+        rows |= dict.fromkeys(("terminated", "truncated", "valid"), np.ones(num_envs, bool))
+        rows["staggered"] = None if self.plan.whole_episodes else rows["valid"]
+        rows["reward"] = np.zeros(num_envs)
+        rounds = -(-self.plan.num_envs // num_envs)
+        return self._assemble([_stack([rows])] * rounds, {}).rollout
+
+    def _play(
+        self, agent: Flat[Agent], rng: np.random.Generator, playing: Bool[np.ndarray, " envs"]
+    ) -> tuple[dict[str, Any], dict[tuple[int, int], Arrays]]:
+        """Stacked rows, and the last observation of each episode that was cut off."""
+        assert self._now is not None
+        now, rows, cuts = self._now, [], {}
+        whole, horizon = self.plan.whole_episodes, self.plan.horizon
+        none = np.zeros(self.num_envs, bool)
+        for t in range(horizon):
+            if self.stopping.is_set():
+                raise AbandonedError
+            command, row = self._decide(agent, now, rng)
+            if self._cutoffs is None:
+                now = self.simulator.step(command, playing if whole else None)
+                row["staggered"] = None if whole else none
+            else:
+                now, row["staggered"] = self._step_and_cut(command)
+            ended = now.terminated | now.truncated
+            row |= {
+                key: getattr(now, key) for key in ("reward", "terminated", "truncated", "valid")
+            }
+            rows.append(row)
+            self._age = (self._age + now.valid) * ~ended
+            for env_index, last in now.last_observation.items():
+                if not now.terminated[env_index]:
+                    cuts[t, env_index] = last
+            if whole and not (playing := playing & ~ended).any():
+                break
+
+        for env_index in np.flatnonzero(now.valid & ~ended).tolist():
+            cuts[t, env_index] = tuple(part[env_index].copy() for part in now.observation)
+            rows[-1]["truncated"][env_index] = (
+                whole  # it has reached the cap on an episode's length
+            )
+        self._now = now
+        return _stack(rows), cuts
+
+    def _decide(
+        self, agent: Flat[Agent], now: Step, rng: np.random.Generator
+    ) -> tuple[Arrays, dict[str, Any]]:
+        """The actions as the simulator takes them, and the part of a row that is known so far."""
+        if self._origins is None:  # they never change
+            self._origins = jax.device_get(agent.tree.normalizers.origins) or ()
+        observation, mask = self._stored(now.observation), now.mask if self.task.masked else None
+        decision = _decide(agent, observation, mask, draw_noise(self.task, rng, self.num_envs))
+        return tuple(map(np.asarray, decision.command)), self._row(decision, observation, mask)
+
+    def _step_and_cut(self, command: Arrays) -> tuple[Step, Bool[np.ndarray, " envs"]]:
+        """A step while some environments are in their first episodes, and which it cut short."""
+        assert self._cutoffs is not None
+        cut = self._age + 1 == self._cutoffs
+        now = self.simulator.step(command, cut=cut)
+        self._cutoffs[now.terminated | now.truncated] = NEVER
+        if (self._cutoffs == NEVER).all():
+            self._cutoffs = None
+        return now, cut & now.truncated & ~now.terminated
+
+    def _stored(self, arrays: Any) -> Arrays:
+        return from_origins(self.task.observations, self._origins, arrays)
+
+    def _row(self, decision: Decision, observation: Arrays, mask: Any) -> dict[str, Any]:
+        seen = {"observation": observation, "mask": mask, "age": self._age}
+        return seen | {
+            "action": decision.action,
+            "policy": decision.policy,
+            "value": decision.value,
+        }
+
+    def _assemble(self, parts: list[Any], cuts: dict[tuple[int, int], Arrays]) -> Collected:
+        length, columns = self.plan.horizon, self.plan.num_envs
+        if self.plan.whole_episodes and length > LONGEST_FIXED_LENGTH:
+            longest = max(LONGEST_FIXED_LENGTH, *(len(part["reward"]) for part in parts))
+            length = min(length, 1 << (longest - 1).bit_length())
+
+        def side_by_side(*leaves: np.ndarray) -> np.ndarray:
+            joined = np.zeros((length, columns, *leaves[0].shape[2:]), leaves[0].dtype)
+            for first, leaf in zip(range(0, columns, self.num_envs), leaves, strict=True):
+                joined[: len(leaf), first : first + leaf.shape[1]] = leaf[:, : columns - first]
+            return joined
+
+        rows = jax.tree.map(side_by_side, *parts)
+        while self._slots < len(cuts):  # the environment truncates at times of its own
+            self._slots *= 2
+        last_observation = self.task.blank_observation(self._slots)
+        last_step = np.full(self._slots, length * columns, np.int32)
+        for slot, (t, column) in enumerate(cuts):
+            last_step[slot] = t * columns + column
+        if cuts:
+            stored = self._stored(tuple(map(np.array, zip(*cuts.values(), strict=True))))
+            for slots, rows_of_part in zip(last_observation, stored, strict=True):
+                slots[: len(cuts)] = rows_of_part
+
+        exact_reward = rows.pop("reward")
+        rollout = Rollout(
+            **rows,
+            reward=exact_reward.astype(np.float32),
+            last_observation=last_observation,
+            last_step=last_step,  # type: ignore[arg-type]
+            padded=self.plan.whole_episodes or self._has_filler,
+        )
+        return Collected(rollout, exact_reward)
+
+
+def _stack(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    def stack(*leaves: Any) -> np.ndarray:
+        if leaves[0].size == 0:  # the absent half of an action
+            return np.zeros((len(leaves), *leaves[0].shape), leaves[0].dtype)
+        return np.array([np.asarray(leaf) for leaf in leaves])
+
+    return jax.tree.map(stack, *rows)

@@ -1,0 +1,1 @@
+"""What particular simulators need: Atari, EnvPool and MuJoCo."""

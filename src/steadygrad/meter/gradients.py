@@ -1,0 +1,166 @@
+"""The meter's compiled functions. They call the code that training calls."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from steadygrad.batches import Samples
+from steadygrad.compiling import jit_for_one_core
+from steadygrad.estimators.base import Terms, checked_terms
+from steadygrad.estimators.reinforce import Reinforce
+from steadygrad.meter.frozen import Frozen
+from steadygrad.meter.rows import MeterRows
+from steadygrad.optim import MinibatchSGD, Optimizer, Scalar, TrainState, Vector
+from steadygrad.randomness import Stream, key_for, split
+from steadygrad.recipes import build
+from steadygrad.recipes.checks import is_pathwise
+from steadygrad.recipes.settings import Recipe
+from steadygrad.rollout import Rollout
+from steadygrad.spaces.task import Task
+from steadygrad.training import assessment
+from steadygrad.updates.surrogate import Objective, Row
+
+Keys = UInt32[Array, "streams 2"]
+
+MAX_GRAD_NORM = 1.0
+NO_STEP = -1
+PATHWISE_STEPS = 8  # times those of ψ, so that Q takes as many for each new row as in training
+
+
+class Gradients(NamedTuple):
+    """In raw reward units."""
+
+    batch: Vector  # per episode
+    steps: Float[Array, "envs weights"] | None  # of one chosen step in each episode
+
+
+class SharedCritic:
+    """What the rows have in common."""
+
+    def __init__(self, lineup: MeterRows, minibatches: int) -> None:
+        self.lineup, self.minibatches = lineup, minibatches
+        self.observe = jit_for_one_core(partial(Frozen.update, lineup=lineup))
+        self.view, self.fit_critic = (
+            jit_for_one_core(self._view),
+            jit_for_one_core(self._fit_critic),
+        )
+
+    def _view(self, frozen: Frozen, raw: Rollout, reset_at_reward: bool) -> Rollout:
+        rollout = frozen.scaled(raw, self.lineup.shared.gamma, reset_at_reward)
+        return assessment.valued(rollout, frozen.agent)
+
+    def _fit_critic(
+        self, frozen: Frozen, raw: Rollout, share: Scalar, keys: Keys, number: int
+    ) -> TrainState:
+        rollout = frozen.scaled(raw, self.lineup.shared.gamma, False)
+        returns = Reinforce().weigh(None, rollout).weight
+        optimizer = Optimizer("adam", share * self.lineup.value_rate, MAX_GRAD_NORM)
+        sgd = MinibatchSGD(optimizer, 1, self.minibatches)
+        key = key_for(keys, Stream.MINIBATCHES, number)
+        return assessment.fit_critic(frozen.critic, rollout, returns, sgd, key)
+
+
+class Probe:
+    """One row: its estimator, and the state that the estimator has learned."""
+
+    def __init__(
+        self, recipe: Recipe, rate: float, task: Task, minibatches: int, keys: Keys, splits: bool
+    ) -> None:
+        self.recipe, self.minibatches, self.keys, self.splits = recipe, minibatches, keys, splits
+        self.estimator, self.rate, self.task = build.estimator(recipe, task), rate, task
+        self.minibatches *= PATHWISE_STEPS if is_pathwise(recipe) else 1
+        self.state: Any = None
+        self._refit, self._gradients = (
+            jit_for_one_core(self._refitted),
+            jit_for_one_core(self._differentiate),
+        )
+
+    @property
+    def learns(self) -> bool:
+        return bool(jax.tree.leaves(self.state))
+
+    def start(self, frozen: Frozen, view: Rollout) -> None:
+        """Make the first state, and compile the rest by trying it."""
+
+        def init(example: Rollout, keys: Keys) -> Any:
+            return self.estimator.init(example, split(key_for(keys, Stream.WEIGHTS))[1])
+
+        self.state = jit_for_one_core(init)(view, self.keys)
+        self.gradients(frozen, view, 0)
+        if self.learns:
+            self._refit(self.state, frozen, view, 0.0, self.keys, 0)
+
+    def refit(self, frozen: Frozen, view: Rollout, share: float, number: int) -> None:
+        state = self._refit(self.state, frozen, view, share * self.rate, self.keys, number)
+        self.state = jax.block_until_ready(state)
+
+    def gradients(
+        self, frozen: Frozen, view: Rollout, number: int, times: Int[Any, " envs"] | None = None
+    ) -> Gradients:
+        times = np.full(view.reward.shape[1], NO_STEP, np.int32) if times is None else times
+        return self._gradients(self.state, frozen, view, self.keys, number, times)
+
+    def _weighed(self, state: Any, view: Rollout) -> tuple[Rollout, Terms]:
+        if not self.estimator.uses_critic:
+            zeros = jnp.zeros_like(view.reward)
+            view = replace(view, value=zeros, next_value=zeros)
+        return view, checked_terms(self.estimator, state, view)
+
+    def _refitted(
+        self, state: Any, frozen: Frozen, view: Rollout, lr: Scalar, keys: Keys, number: int
+    ) -> Any:
+        schedule = {"psi_lr": lr, "psi_epochs": 1, "psi_minibatches": self.minibatches}
+        recipe = self.recipe.model_copy(update=schedule | {"max_grad_norm": MAX_GRAD_NORM})
+        key = key_for(keys, Stream.MINIBATCHES, number)
+        return build.estimator(recipe, self.task).refit(
+            state, *self._weighed(state, view), frozen.actor, key
+        )
+
+    def _differentiate(
+        self,
+        state: Any,
+        frozen: Frozen,
+        view: Rollout,
+        keys: Keys,
+        number: int,
+        times: Int[Array, " envs"],
+    ) -> Gradients:
+        if self.recipe.fit_first:
+            state, view = self._fitted_first(state, frozen, view, keys, number)
+        view, terms = self._weighed(state, view)
+        samples = Samples.from_rollout(
+            view, Row.from_rollout(view, terms, "none", self.recipe.discount_gradient)
+        )
+        num_envs, unit = len(times), frozen.returns.magnitude()
+        objective = Objective(self.estimator, state, samples, num_envs)
+        actor = TrainState.create(frozen.actor, Optimizer())
+
+        def of_step(index: Int[Array, ""]) -> Vector:
+            return unit * objective.estimate(actor, Samples(samples.rows, index[None], 0, 1, 1))
+
+        steps = None
+        if self.splits:  # one program serves both uses, which saves compiling `weigh` twice
+            steps = jax.lax.cond(
+                times[0] == NO_STEP,
+                lambda: jnp.zeros((num_envs, len(actor.weights)), jnp.float32),
+                lambda: jax.vmap(of_step)(times * num_envs + jnp.arange(num_envs)),
+            )
+        return Gradients(unit * objective.estimate(actor, samples) / objective.divisor, steps)
+
+    def _fitted_first(
+        self, state: Any, frozen: Frozen, view: Rollout, keys: Keys, number: int
+    ) -> tuple[Any, Rollout]:
+        """V and then ψ learn from the batch at the recipe's own rates. No other batch sees that."""
+        critic_key, key = split(key_for(keys, Stream.MINIBATCHES, number))
+        if self.estimator.uses_critic:
+            target = self._weighed(state, view)[1].value_target
+            assert target is not None
+            sgd = build.critic_sgd(self.recipe)
+            critic = assessment.fit_critic(frozen.critic, view, target, sgd, critic_key)
+            view = assessment.valued(view, frozen._replace(critic=critic).agent)
+        return self.estimator.refit(state, *self._weighed(state, view), frozen.actor, key), view

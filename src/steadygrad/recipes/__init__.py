@@ -1,0 +1,1 @@
+"""Settings, named recipes and defaults, and building an Algorithm from them."""

@@ -1,0 +1,1 @@
+"""Statistics over seeds, and the tables, plots and verdict that show them."""

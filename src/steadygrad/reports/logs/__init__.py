@@ -1,0 +1,1 @@
+"""Reading the CSV logs of users and of other libraries."""

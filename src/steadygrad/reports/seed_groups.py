@@ -1,0 +1,197 @@
+"""Sort seeds into arms, and arms into contests, so that only like is compared with like."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from steadygrad.reports.curves import SeedScore, score_seeds
+from steadygrad.reports.statistics import Summary
+from steadygrad.runs.history import Budget, History
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The terms that two arms must share before they are compared."""
+
+    env: str | None
+    budget: Budget
+
+    def __str__(self) -> str:
+        budget = f"{self.budget.amount:,} {self.budget.unit}"
+        return f"{self.env}, {budget}" if self.env else budget
+
+
+@dataclass(frozen=True)
+class Arm:
+    """The seeds of one recipe. `mean`, `sd`, `ci` and `per_seed` are of its `metric`."""
+
+    name: str
+    contest: Contest
+    seeds: Sequence[SeedScore]
+    metric: Literal["score", "final"]  # the score, if all that it is compared with has one
+
+    @cached_property
+    def score(self) -> Summary:
+        return Summary.from_values([seed.score for seed in self.seeds])
+
+    @cached_property
+    def final(self) -> Summary:
+        return Summary.from_values([seed.final for seed in self.seeds])
+
+    @property
+    def result(self) -> Summary:
+        return getattr(self, self.metric)
+
+    @cached_property
+    def auc(self) -> Summary:
+        return Summary.from_values([seed.auc for seed in self.seeds])
+
+    @property
+    def n(self) -> int:
+        return len(self.seeds)
+
+    @property
+    def mean(self) -> float | None:
+        return self.result.mean
+
+    @property
+    def sd(self) -> float | None:
+        return self.result.sd
+
+    @property
+    def ci(self) -> tuple[float, float] | None:
+        return self.result.ci
+
+    @property
+    def per_seed(self) -> list[float | None]:
+        return [getattr(seed, self.metric) for seed in self.seeds]
+
+    @property
+    def wobble(self) -> float | None:
+        return Summary.from_values([seed.wobble for seed in self.seeds]).mean
+
+    @property
+    def steps(self) -> int | None:
+        return _mean_count([seed.history.steps_used for seed in self.seeds])
+
+    @property
+    def episodes(self) -> int | None:
+        return _mean_count([episodes_used(seed.history) for seed in self.seeds])
+
+    @property
+    def cut_short(self) -> int:
+        """How many seeds diverged, failed or are unfinished."""
+        return sum(seed.history.status != "finished" for seed in self.seeds)
+
+    def __repr__(self) -> str:
+        return f"Arm({self.name!r}, n={self.n}, mean={self.mean}, sd={self.sd}, ci={self.ci})"
+
+
+def episodes_used(history: History) -> int | None:
+    return None if history.episodes is None else int(history.episodes.max(initial=0))
+
+
+def by_contest(arms: Sequence[Arm]) -> dict[Contest, list[Arm]]:
+    groups = defaultdict(list)
+    for arm in arms:
+        groups[arm.contest].append(arm)
+    return groups
+
+
+def gather(histories: Sequence[History]) -> tuple[list[Arm], list[str]]:
+    """The arms in first-seen order, and a note on each liberty taken to form them."""
+    notes: list[str] = []
+    named_envs = {history.env for history in histories if history.env}
+    only_env = next(iter(named_envs)) if len(named_envs) == 1 else None
+
+    entries: dict[tuple[str, Contest], list[History]] = {}
+    for name, runs in _named_groups([_finite(h, notes) for h in histories], notes):
+        if only_env and not runs[0].env:
+            notes.append(f"{name} does not name its environment; it is taken to be {only_env}.")
+        entries[name, Contest(runs[0].env or only_env, runs[0].budget)] = runs
+
+    arms: dict[tuple[str, Contest], Arm] = {}
+    for contest in {contest for _, contest in entries}:
+        rivals = {key: runs for key, runs in entries.items() if key[1] == contest}
+        seeds = score_seeds([run for runs in rivals.values() for run in runs])
+        scored = [seed.history for seed in seeds if seed.history.score is not None]
+        lacking = sum(seed.score is None for seed in seeds)
+        if scored and lacking:
+            notes.append(
+                f"{lacking} of {len(seeds)} runs on {contest} have no score, so all are judged by "
+                "their final return in training."
+            )
+        metric: Literal["score", "final"] = "score" if scored and not lacking else "final"
+        each = iter(seeds)
+        arms |= {key: Arm(*key, [next(each) for _ in runs], metric) for key, runs in rivals.items()}
+    return [arms[key] for key in entries], notes
+
+
+def _named_groups(
+    histories: Sequence[History], notes: list[str]
+) -> Iterator[tuple[str, list[History]]]:
+    """Seeds that may be pooled, under a name that tells them from others of the same label."""
+    groups = defaultdict(list)
+    for history in histories:
+        groups[history.label, Contest(history.env, history.budget)].append(history)
+    uses = Counter(label for label, _ in groups)
+    for (label, contest), runs in groups.items():
+        name = label if uses[label] == 1 else f"{label} ({contest})"
+        for repeat, distinct in enumerate(_distinct_seeds(name, runs, notes), start=1):
+            yield (name if repeat == 1 else f"{name} (run {repeat})"), distinct
+
+
+def _distinct_seeds(name: str, runs: list[History], notes: list[str]) -> list[list[History]]:
+    """Sets of runs in which no seed comes twice, since a repeat is not fresh evidence."""
+    sets: list[dict[int | str, History]] = [{}]
+    copied, differing = [], []
+    for run in runs:
+        for seeds in sets:
+            if run.seed not in seeds:
+                seeds[run.seed] = run
+                break
+            shorter, longer = sorted(
+                (run, seeds[run.seed]), key=lambda h: (len(h.returns), h.score is not None)
+            )
+            if np.array_equal(shorter.returns, longer.returns[: len(shorter.returns)]):
+                seeds[run.seed] = longer
+                copied.append(run.seed)
+                break
+            differing.append(run.seed)
+        else:
+            sets.append({run.seed: run})
+    for repeated, outcome in (
+        (copied, "with the same episodes, and counted once"),
+        (differing, "with other episodes, and shown in a row apart"),
+    ):
+        if repeated:
+            listed = ", ".join(map(str, dict.fromkeys(repeated)))
+            notes.append(f"{name}, seed {listed}: given more than once {outcome}.")
+    return [list(seeds.values()) for seeds in sets]
+
+
+def _finite(history: History, notes: list[str]) -> History:
+    """Without returns of NaN or infinity. A seed whose log ends in one has diverged."""
+    keep = np.isfinite(history.returns)
+    if keep.all():
+        return history
+    notes.append(
+        f"{history.label}, seed {history.seed}: {np.sum(~keep):,} of {len(keep):,} returns are NaN "
+        "or infinite, and enter no mean."
+    )
+    return replace(
+        history,
+        returns=history.returns[keep],
+        steps=None if history.steps is None else history.steps[keep],
+        episodes=None if history.episodes is None else history.episodes[keep],
+        status=history.status if keep[-1] else "diverged",
+    )
+
+
+def _mean_count(counts: Sequence[int | None]) -> int | None:
+    mean = Summary.from_values(counts).mean
+    return None if mean is None else round(mean)

@@ -1,0 +1,1 @@
+"""Gymnasium's spaces and action masks, as arrays and back."""

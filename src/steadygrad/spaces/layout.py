@@ -1,0 +1,141 @@
+"""Any fixed-size Gymnasium space, nested or not, as a flat tuple of arrays."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Bool, Shaped
+
+from steadygrad.errors import InputError
+from steadygrad.spaces.masks import flat_mask
+from steadygrad.spaces.parts import Part, Path, Role, read_part
+
+Arrays = tuple[Shaped[np.ndarray, "..."], ...]
+# How the parts nest: None for a part, or ("dict" | "tuple", ((key, nesting), ...)).
+Nesting = tuple[str, tuple[tuple[str | int, "Nesting"], ...]] | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The parts of a space in a fixed order, and how they nest."""
+
+    parts: tuple[Part, ...]
+    nesting: Nesting = None
+
+    @classmethod
+    def from_space(cls, space: spaces.Space, role: Role) -> Self:
+        parts: list[Part] = []
+
+        def visit(space: spaces.Space, path: Path) -> Nesting:
+            if isinstance(space, spaces.Tuple):
+                return "tuple", tuple((i, visit(s, (*path, i))) for i, s in enumerate(space))
+            if isinstance(space, spaces.Dict):
+                if not all(isinstance(key, (str, int)) for key in space):
+                    raise InputError(f"The {role} space's keys must be strings or integers.")
+                return "dict", tuple((key, visit(s, (*path, key))) for key, s in space.items())
+            parts.append(read_part(space, path, role))
+            return None
+
+        nesting = visit(space, ())
+        if not any(part.size for part in parts):
+            raise InputError(f"The {role} space {space} is empty.")
+        return cls(tuple(parts), nesting)
+
+    def leaves(self, value: Any) -> tuple[Any, ...]:
+        """The value's leaves in the order of `parts`, untouched."""
+        return tuple(part.pick(value) for part in self.parts)
+
+    def nest(self, leaves: Sequence[Any]) -> Any:
+        """The inverse of `leaves`."""
+        return _nest(self.nesting, iter(leaves))
+
+    def split(self, value: Any, batch_ndim: int = 0) -> Arrays:
+        """Fresh arrays in the host's dtypes, from a member of the space or a batch of members."""
+        arrays = tuple(
+            part.check(part.pick(value), batch_ndim).astype(part.host_dtype) for part in self.parts
+        )
+        if batch_ndim and len(batches := {array.shape[:batch_ndim] for array in arrays}) > 1:
+            raise InputError(f"The parts have different batch shapes: {sorted(batches)}.")
+        return arrays
+
+    def join(self, arrays: Sequence[Any]) -> Any:
+        """A member of the space, or a batch of members. Boxes are clipped to their bounds."""
+        # Indexing by () makes a Discrete value a scalar, which environments use as a key.
+        return self.nest(
+            [
+                part.restore(array)[() if part.kind == "choice" else ...]
+                for part, array in zip(self.parts, arrays, strict=True)
+            ]
+        )
+
+    def join_each(self, arrays: Sequence[Any]) -> list[Any]:
+        """One member of the space for each row of the arrays."""
+        columns = []
+        for part, array in zip(self.parts, arrays, strict=True):
+            rows = list(part.restore(array))
+            columns.append(rows if part.shape or part.kind == "choice" else [*map(np.array, rows)])
+        if self.nesting is None:
+            return columns[0]
+        return [self.nest(row) for row in zip(*columns, strict=True)]
+
+    @cached_property
+    def options(self) -> int:
+        """The length of an action mask: every option of every choice, in order."""
+        return sum(sum(part.sizes) for part in self.parts)
+
+    @cached_property
+    def option_starts(self) -> Shaped[np.ndarray, " choices"]:
+        """Where each choice's options begin in an action mask."""
+        return np.cumsum([0, *(size for part in self.parts for size in part.sizes)])[:-1]
+
+    def read_mask(self, mask: Any, batch_ndim: int = 0) -> Bool[np.ndarray, "*batch options"]:
+        """An action mask, flat or nested as in Gymnasium's `sample`, as one flat vector."""
+        if not self.options:
+            raise InputError("An action mask needs discrete actions, and this space has none.")
+        if batch_ndim:
+            return np.stack([self.read_mask(row, batch_ndim - 1) for row in mask])
+        flat = flat_mask(self.parts, self.nesting is not None, mask)
+        if not self.leaves_a_choice(flat):
+            raise InputError("The action mask leaves no legal action.")
+        return flat
+
+    def leaves_a_choice(self, mask: Bool[np.ndarray, "*batch options"]) -> bool:
+        """Whether every choice has a legal option."""
+        return bool(np.logical_or.reduceat(mask, self.option_starts, axis=-1).all())
+
+    def describe(self) -> list[tuple[str, str]]:
+        return [(part.name, part.describe()) for part in self.parts]
+
+    def to_json(self) -> dict[str, Any]:
+        """Data for strict JSON, which has no infinity: a missing bound is None."""
+        parts = [asdict(part) for part in self.parts]
+        for part in parts:
+            for side in ("low", "high"):
+                part[side] = [bound if math.isfinite(bound) else None for bound in part[side]]
+        return {"parts": parts, "nesting": self.nesting}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        parts = []
+        for part in data["parts"]:
+            fields = {name: _tuples(value) for name, value in part.items()}
+            for side, missing in (("low", -math.inf), ("high", math.inf)):
+                fields[side] = tuple(missing if bound is None else bound for bound in part[side])
+            parts.append(Part(**fields))
+        return cls(tuple(parts), _tuples(data["nesting"]))
+
+
+def _nest(nesting: Nesting, leaves: Iterator[Any]) -> Any:
+    if nesting is None:
+        return next(leaves)
+    container, children = nesting
+    built = {key: _nest(child, leaves) for key, child in children}
+    return built if container == "dict" else tuple(built.values())
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, (list, tuple)) else value

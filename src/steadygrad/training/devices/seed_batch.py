@@ -1,0 +1,104 @@
+"""Seeds of a compiled task that train as one batch, which is how a GPU is kept busy.
+
+Each seed still has its own loop, on its own thread. They meet here for every chunk, and the
+device runs the next chunk while they write their logs.
+"""
+
+import threading
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from steadygrad.randomness import is_key
+from steadygrad.threads import thread_pool
+from steadygrad.training.devices.engines import Advance, Engine
+from steadygrad.training.devices.program import Program
+from steadygrad.training.state import State
+
+
+class Chunk(NamedTuple):
+    """What the batch's chunk returned, on the host."""
+
+    leaves: list[np.ndarray]
+    structure: jax.tree_util.PyTreeDef
+
+    def of_seat(self, seat: int) -> Advance:
+        return Advance.from_chunk(
+            *jax.tree.unflatten(self.structure, [x[seat] for x in self.leaves])
+        )
+
+
+class SeedBatch:
+    """The batch keeps its size as seeds leave, so that it compiles once."""
+
+    def __init__(self, program: Program, size: int, present: int) -> None:
+        self.program, self.size = program, size
+        self._present = present
+        self._waiting: dict[int, State] = {}
+        self._answer: Future[Chunk] = Future()
+        self._ahead: Future[Chunk] | None = None
+        self._meeting = threading.Lock()
+        self._driver = thread_pool(1)
+
+    def lower(self, state: State) -> list[jax.stages.Lowered]:
+        return [self.program.batched_chunk.lower(_stacked([state] * self.size))]
+
+    def advance(self, seat: int, state: State) -> Advance:
+        """After the first, a seat's state must be the one that it was last given."""
+        with self._meeting:
+            self._waiting[seat], answer = state, self._answer
+            self._answer_if_all_wait()
+        return answer.result().of_seat(seat)
+
+    def leave(self) -> None:
+        with self._meeting:
+            self._present -= 1
+            self._answer_if_all_wait()
+            if not self._present:
+                self._driver.shutdown()
+
+    def _answer_if_all_wait(self) -> None:
+        if not self._waiting or len(self._waiting) < self._present:
+            return
+        waiting, answer, self._waiting, self._answer = self._waiting, self._answer, {}, Future()
+        try:
+            chunk = (self._ahead or self._driver.submit(self._first, waiting)).result()
+        except BaseException as error:
+            answer.set_exception(error)
+        else:
+            self._ahead = self._driver.submit(self._next)
+            answer.set_result(chunk)
+
+    def _first(self, starts: dict[int, State]) -> Chunk:
+        stand_in = next(iter(starts.values()))
+        self._states = _stacked([starts.get(seat, stand_in) for seat in range(self.size)])
+        return self._next()
+
+    def _next(self) -> Chunk:
+        results = self.program.batched_chunk(self._states)
+        self._states = results[0]
+        return Chunk(*jax.tree.flatten(jax.device_get(results)))
+
+
+class BatchedSeed(Engine):
+    def __init__(self, seed_batch: SeedBatch, seat: int) -> None:
+        super().__init__(seed_batch.program)
+        self.seed_batch, self.seat = seed_batch, seat
+
+    def lower(self, state: State) -> list[jax.stages.Lowered]:
+        return self.seed_batch.lower(state)
+
+    def advance(self, state: State) -> Advance:
+        return self.seed_batch.advance(self.seat, state)
+
+    def close(self) -> None:
+        self.seed_batch.leave()
+
+
+def _stacked(states: list[State]) -> State:
+    return jax.tree.map(
+        lambda *leaves: (jnp if is_key(leaves[0]) else np).stack(leaves), *jax.device_get(states)
+    )

@@ -1,0 +1,137 @@
+"""Runs as tasks on a Ray cluster. Its nodes need share no disk with this computer."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+from steadygrad.errors import InputError, RunError, import_extra
+from steadygrad.runs.folder import Files, RunFolder
+from steadygrad.training.devices import machine
+from steadygrad.training.devices.placement import Job, Placement, Wave
+from steadygrad.training.hooks import Hooks
+from steadygrad.training.ray import node
+from steadygrad.training.run_spec import RunSpec
+
+ANSWER_SECONDS, JOIN_SECONDS = 5, 20
+RETRIES = 5  # after a lost node, a crashed process or a kill for lack of memory
+FIRST_PAUSE_SECONDS = 1.0  # it doubles, so that other runs have time to free their memory
+
+
+class Cluster(Placement):
+    def __init__(self, ray: Any) -> None:
+        self.ray = ray
+        self._task = ray.remote(
+            num_cpus=1,
+            max_retries=0,  # with any other number, Ray retries a memory kill without limit
+            # A task has asked for no GPU, but its JAX would reserve most of any that it saw.
+            runtime_env={"env_vars": {"JAX_PLATFORMS": "cpu"}},
+        )(node.train)
+        self._parcels: dict[RunSpec, Any] = {}
+
+    def prepare(self, jobs: list[Job], pending: list[Job]) -> list[Wave]:
+        specs = dict.fromkeys(job.spec for job in pending)
+        for spec in specs:
+            if spec.program.learner.has_users_code:  # its mistakes are best shown here, and once
+                list(spec.lower(spec.engine(0, cores=1, alone=False)))
+        self._parcels = {spec: self.ray.put(node.Parcel.from_spec(spec)) for spec in specs}
+        return [Wave(pending, machine.most_open_runs())]
+
+    def train(self, job: Job, folder: RunFolder, hooks: Hooks) -> None:
+        if hooks.stopping.is_set():
+            return
+        with folder.locked():
+            logging = {"log_every": hooks.log_every, "tensorboard": hooks.tensorboard}
+            parcel, files = self._parcels[job.spec], folder.contents()
+            result = self._run(hooks, parcel, job.seed, files, logging, version("steadygrad"))
+            if result is None:
+                return
+            files, problem = result
+            folder.store(files)
+        if problem:
+            raise problem
+        recent = folder.history().returns[-20:]
+        mean = recent.mean() if recent.size else float("nan")
+        hooks.progress.advance(str(job.spec.recipe), job.seed, 1, mean)
+
+    def _run(self, hooks: Hooks, *arguments: Any) -> tuple[Files, RunError | None] | None:
+        """What `node.train` returns on some node, or None if the command is stopping."""
+        errors, retries = self.ray.exceptions, 0
+        while True:
+            task = self._task.remote(*arguments)
+            while not self.ray.wait([task], timeout=1)[0]:
+                if hooks.stopping.is_set():
+                    self.ray.cancel(task, force=True)
+                    return None
+            try:
+                return self.ray.get(task)
+            except errors.RayError as error:
+                final = isinstance(error, errors.RayTaskError | errors.TaskCancelledError)
+                if final or retries == RETRIES:
+                    raise RunError(
+                        f"The cluster could not train it: {self._cause(error)}"
+                    ) from error
+            if hooks.stopping.wait(FIRST_PAUSE_SECONDS * 2**retries):
+                return None
+            retries += 1
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, self.ray.exceptions.OutOfMemoryError):
+            return "its node ran out of memory."
+        return str(getattr(error, "cause", None) or error).strip().rpartition("\n")[2]
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Cluster]:
+    """Join the cluster, unless the program has already joined one. This never starts a cluster."""
+    if address != "auto":
+        _knock(address)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    ray = import_extra("ray", "ray", "--ray")
+    if ray.is_initialized():
+        yield Cluster(ray)
+        return
+    _join(ray, address)
+    try:
+        yield Cluster(ray)
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself would try a dead address for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.scheme not in ("", "ray") or not parts.hostname or not parts.port:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), ANSWER_SECONDS).close()
+    except ValueError:
+        raise InputError(
+            f"--ray takes HOST:PORT, ray://HOST:PORT or auto, not {address}."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"No Ray cluster answers at {address}: {error.strerror or error}."
+        ) from None
+
+
+def _join(ray: Any, address: str) -> None:
+    joined: Future[Any] = Future()
+
+    def join() -> None:
+        try:
+            joined.set_result(ray.init(address, logging_level="error"))
+        except Exception as error:
+            joined.set_exception(error)
+
+    threading.Thread(target=join, daemon=True).start()
+    try:
+        joined.result(JOIN_SECONDS)
+    except Exception as error:
+        reason = str(error) or f"it did not answer as one within {JOIN_SECONDS} s."
+        raise InputError(f"Could not join a Ray cluster at {address}: {reason}") from error

@@ -1,0 +1,226 @@
+"""One recipe made ready for one environment and budget: all that its seeds have in common."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+
+from steadygrad.algorithm import Learner
+from steadygrad.envs.batch_shape import cutoffs
+from steadygrad.envs.environment import Environment
+from steadygrad.envs.host.sampler import HostSampler
+from steadygrad.errors import InputError
+from steadygrad.randomness import zeros_like
+from steadygrad.recipes.checks import check_for_training, in_effect
+from steadygrad.recipes.defaults import resolve
+from steadygrad.recipes.settings import PLUG_INS, Recipe
+from steadygrad.recipes.values import as_text
+from steadygrad.runs.env_args import encode_args
+from steadygrad.runs.history import Budget
+from steadygrad.runs.migrations import READING_1
+from steadygrad.spaces.task import Task
+from steadygrad.training.devices import machine
+from steadygrad.training.devices.engines import Engine, engine_for
+from steadygrad.training.devices.program import Program
+from steadygrad.training.state import Constants, State
+from steadygrad.training.warm_start import WarmStart
+from steadygrad.user_code.fingerprints import fingerprints
+from steadygrad.user_code.loading import cannot_compile, source_digest
+
+TYPICAL_EPISODE = 200  # only to judge whether worker processes will repay their start
+_VERSIONS = {name: version(name) for name in ("steadygrad", "jax", "gymnasium", "numpy")}
+
+
+def expected_steps(budget: Budget) -> int:
+    return budget.amount * (1 if budget.unit == "steps" else TYPICAL_EPISODE)
+
+
+def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value if isinstance(value, int | float | None) else as_text(value)
+        for key, value in settings.items()
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class RunSpec:
+    environment: Environment
+    recipe: Recipe  # resolved
+    budget: Budget
+    program: Program
+    warm_start: WarmStart | None
+    seeds_that_fit: int
+    eval_episodes: int | None  # None leaves it to the budget
+    asked: Recipe  # as the user gave it
+
+    @classmethod
+    def from_recipe(
+        cls,
+        environment: Environment,
+        recipe: Recipe,
+        budget: Budget,
+        init: str | Path | None = None,
+        eval_episodes: int | None = None,
+    ) -> Self:
+        warm = None if init is None else WarmStart.from_run(init, recipe, environment.task)
+        task = environment.task.read_like(warm.architecture.task) if warm else environment.task
+        environment, inherited = replace(environment, task=task), warm.settings if warm else None
+        resolved = resolve(recipe, task, budget, environment.own_envs, inherited, environment)
+        check_for_training(resolved, task)
+        return cls.assembled(environment, resolved, budget, warm, eval_episodes, recipe)
+
+    @classmethod
+    def assembled(
+        cls,
+        environment: Environment,
+        resolved: Recipe,
+        budget: Budget,
+        warm: WarmStart | None,
+        eval_episodes: int | None,
+        asked: Recipe,
+    ) -> Self:
+        learner = Learner(resolved, environment.task, environment.compiled, budget.unit)
+        if warm:
+            warm.check(resolved, learner.architecture)
+        fit = min(machine.seeds_that_fit(learner), 1 if environment.one_seed_at_a_time else 2**31)
+        program = Program.cached(learner)
+        return cls(environment, resolved, budget, program, warm, fit, eval_episodes, asked)
+
+    def as_begun(self, stored: dict[str, Any]) -> Self:
+        """With the defaults under which a stored run began, if the same was asked of it."""
+        if stored["format"] == 1:
+            # It kept only the label, which spells out the request unless the user chose another.
+            label = stored["label"]
+            if label != str(self.asked) or label.partition(":")[0].lower() != self.asked.name:
+                return self.under_format_1()
+        elif stored["asked"] != self._request:
+            return self
+        begun = {
+            key: value for key, value in stored["recipe"].items() if key not in self.asked.given
+        }
+        if stored["format"] == 1 and self.recipe.normalize_observations:
+            begun["normalize_observations"] = "clipped"
+        if begun.items() <= self._in_effect.items() and stored["task"] == self._task:
+            return self
+        recipe = self.recipe.model_copy(update=Recipe(self.asked.name, **begun).given)
+        return self._with(recipe, self.environment.task.read_like(Task.from_json(stored["task"])))
+
+    def under_format_1(self) -> Self:
+        """With the defaults of the version that wrote format 1."""
+        task, warm = replace(self.environment.task, **READING_1), self.warm_start  # type: ignore[arg-type]
+        own_envs, inherited = self.environment.own_envs, warm.settings if warm else None
+        recipe = resolve(self.asked, task, self.budget, own_envs, inherited)
+        clipped = recipe.normalize_observations and "clipped"
+        return self._with(recipe.model_copy(update={"normalize_observations": clipped}), task)
+
+    def _with(self, recipe: Recipe, task: Task) -> Self:
+        environment, warm = replace(self.environment, task=task), self.warm_start
+        return self.assembled(
+            environment, recipe, self.budget, warm, self.eval_episodes, self.asked
+        )
+
+    def settings(self, seed: int) -> dict[str, Any]:
+        """The run's settings.json, as it will read back."""
+        source = self.environment.source
+        return {
+            "label": str(self.recipe),
+            "seed": seed,
+            "env": source.name,
+            "env_id": source.id,
+            "env_args": self._env_args,
+            "protocol": source.protocol,
+            "backend": self.environment.backend,
+            "budget": asdict(self.budget),
+            "init": self.warm_start and self.warm_start.identity,
+            "asked": self._request,
+            "recipe": self._in_effect,
+            "code": self._code_digest,
+            "inputs": self.inputs,
+            "versions": _VERSIONS,
+            "task": self._task,
+        }
+
+    @cached_property
+    def inputs(self) -> dict[str, str] | None:
+        """Hashes of the user's code and data, or None if the settings say all there is to say."""
+        if not self.recipe.own_parts:
+            return self.environment.inputs
+        parts = {f"the {key}": getattr(self.recipe, key) for key in PLUG_INS}
+        return (self.environment.inputs or {}) | fingerprints(parts)
+
+    @cached_property
+    def _env_args(self) -> dict[str, Any]:
+        return encode_args(self.environment.source.args)
+
+    @cached_property
+    def _request(self) -> dict[str, Any]:
+        return {"name": self.asked.name, **_as_json(self.asked.given)}
+
+    @cached_property
+    def _in_effect(self) -> dict[str, Any]:
+        return _as_json(in_effect(self.recipe, self.environment.task))
+
+    @cached_property
+    def _task(self) -> dict[str, Any]:
+        return json.loads(json.dumps(self.environment.task.to_json()))
+
+    @property
+    def users_code(self) -> list[Any]:
+        # An optimiser's type is Optax's, but its functions may be the user's.
+        parts = (p.update if p is self.recipe.optimizer else p for p in self.recipe.own_parts)
+        return [*self.environment.code, *parts]
+
+    @cached_property
+    def _code_digest(self) -> str | None:
+        return source_digest(*self.users_code)
+
+    def fresh_state(self, seed: int) -> State:
+        state = self.program.init(Constants.from_recipe(self.recipe, seed, self.budget))
+        if self.recipe.stagger and state.position:
+            cutoff = jax.device_put(cutoffs(self.recipe.envs, self.recipe.stagger))
+            state = state._replace(position=state.position._replace(cutoff=cutoff))
+        if self.warm_start:
+            state = self.warm_start.applied_to(state, self.program.learner.architecture)
+        return state
+
+    def engine(self, seed: int, cores: int, alone: bool) -> Engine:
+        """`cores` is this seed's share, and `alone` says that no other is in this process."""
+        sampler = None if self.environment.compiled else self._host_sampler(seed, cores, alone)
+        return engine_for(self.program, sampler, spare_core=cores > 1, alone=alone)
+
+    def _host_sampler(self, seed: int, cores: int, alone: bool) -> HostSampler:
+        environment, plan = self.environment, self.program.learner.plan
+        num_envs = environment.envs_for(plan.num_envs) if plan.whole_episodes else plan.num_envs
+        start = partial(
+            environment.simulator, num_envs, expected_steps(self.budget), cores, not alone
+        )
+        has_filler = environment.own_envs is not None
+        return HostSampler(
+            start, num_envs, has_filler, environment.task, plan, seed, self.recipe.stagger
+        )
+
+    def lower(self, engine: Engine) -> Iterator[jax.stages.Lowered]:
+        """Trace everything, which is also when a user's estimator or network first runs.
+
+        Each piece can compile while the next is traced.
+        """
+        try:
+            yield (
+                init := self.program.init.lower(Constants.from_recipe(self.recipe, 0, self.budget))
+            )
+            state = zeros_like(init.out_info)
+            yield (agent := self.program.agent.lower(state))
+            yield from engine.lower(state)
+            if self.program.player and self.eval_episodes != 0:
+                yield self.program.player.lower(zeros_like(agent.out_info))
+        except InputError:
+            raise
+        except Exception as error:
+            if not self.program.learner.has_users_code:
+                raise
+            raise cannot_compile(self.recipe, error) from error

@@ -1,0 +1,67 @@
+"""What compiled code reports about each update, in as few arrays as possible."""
+
+from dataclasses import dataclass, field
+from enum import IntFlag
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from steadygrad.rollout import Rollout
+from steadygrad.spaces.task import Task
+from steadygrad.updates.base import UNDEFINED, Metrics
+
+
+class Event(IntFlag):
+    VALID = 1
+    ENDED = 2
+    BAD_OBSERVATION = 4
+    NO_LEGAL_ACTION = 8
+    STAGGERED = 16  # it ended only to spread the episodes' ends
+
+
+def events(rollout: Rollout, task: Task) -> UInt8[Array, "time envs"]:
+    """What happened at each step. A compiled environment has no other way to report a fault."""
+    happened = rollout.valid * int(Event.VALID) + rollout.ended * int(Event.ENDED)
+    happened += (rollout.ended & ~rollout.completed) * int(Event.STAGGERED)
+    bad = jnp.zeros_like(rollout.valid)
+    for part in rollout.observation:
+        bad |= ~jnp.isfinite(part).reshape(*bad.shape, -1).all(-1)
+    happened += (bad & rollout.valid) * int(Event.BAD_OBSERVATION)
+    if (mask := task.legal(rollout.observation, rollout.mask)) is not None:
+        each_choice = jnp.split(mask, np.cumsum(task.choices)[:-1], axis=-1)
+        stuck = ~jnp.stack([options.any(-1) for options in each_choice]).all(0)
+        happened += (stuck & rollout.valid) * int(Event.NO_LEGAL_ACTION)
+    return happened.astype(jnp.uint8)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    """Named scalars in one array."""
+
+    values: Float[Array, "*updates metrics"]
+    names: tuple[str, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def from_metrics(cls, metrics: Metrics) -> "Packed":
+        names = tuple(sorted(metrics))
+        return cls(jnp.array([jnp.float32(metrics[name]) for name in names], jnp.float32), names)
+
+
+class UpdateLog(NamedTuple):
+    """One update or, with a leading axis, several."""
+
+    reward: Float[np.ndarray, "*updates time envs"]
+    events: UInt8[np.ndarray, "*updates time envs"]
+    packed: tuple[Packed, ...]
+
+    @property
+    def metrics(self) -> dict[str, Float[np.ndarray, " *updates"]]:
+        return {
+            name: np.where(part.values == UNDEFINED, np.float32(np.nan), part.values)[..., column]
+            for part in self.packed
+            for column, name in enumerate(part.names)
+        }
