@@ -11,7 +11,7 @@ from harness import HERE
 
 import steadygrad as sg
 
-sys.path.append(str(HERE.parent / "tests" / "cluster"))
+sys.path.append(str(HERE.parent / "tests" / "training" / "ray"))
 from two_nodes import two_nodes
 
 STEPS, SEEDS = 1_200_000, 4

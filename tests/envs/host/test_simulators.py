@@ -1,9 +1,9 @@
 """Every way of running an environment gives the same real transitions."""
 
+import copy
 import itertools
 from functools import partial
 
-import env_index
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -32,10 +32,10 @@ def simulate(factory, way=0, num_envs=2):
 def play(simulator, steps, first_seed=0):
     """The reset and every step after it, under random legal actions."""
     generator = np.random.default_rng(0)
-    played = [env_index.deepcopy(simulator.reset(first_seed + np.arange(simulator.num_envs)))]
+    played = [copy.deepcopy(simulator.reset(first_seed + np.arange(simulator.num_envs)))]
     for _ in range(steps):
         actions = random_actions(simulator.actions, simulator.num_envs, played[-1].mask, generator)
-        played.append(env_index.deepcopy(simulator.step(actions)))
+        played.append(copy.deepcopy(simulator.step(actions)))
     return played
 
 

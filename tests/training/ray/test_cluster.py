@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from cluster.two_nodes import ISOLATED, can_isolate
 from support import QUICK, TESTS, command, files_of
+from training.ray.two_nodes import ISOLATED, can_isolate
 
 import steadygrad as sg
 
