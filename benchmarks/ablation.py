@@ -19,9 +19,9 @@ Q = "steadygrad.estimators.pathwise"
 # A recipe, and the constants to change.
 VARIANTS = {
     "whole": ("steady", {}),
-    "one-q": ("steady", {f"{Q}.TWINS": 1}),
-    "no-blur": ("steady", {f"{Q}.BLUR": 0}),
-    "no-doubt": ("steady", {f"{Q}.weighted_error": lambda guess, goal: (guess.value - goal) ** 2}),
+    "one-q": ("steady", {f"{Q}.CRITICS": 1}),
+    "no-target-noise": ("steady", {f"{Q}.TARGET_NOISE": 0}),
+    "no-error-weights": ("steady", {f"{Q}.weighted_error": lambda q, goal: (q.value - goal) ** 2}),
     "one-reward": ("steady:lookahead=1", {}),
     "no-weight-decay": ("steady:psi_decay=0", {}),
     "no-recency": ("steady", {f"{Q}.RECENCY": 1}),

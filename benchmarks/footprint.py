@@ -35,8 +35,8 @@ def share_spent_on_snr(recipe):
     spec = RunSpec.from_recipe(environment, Recipe.parse(recipe), budget)
     program, state = spec.program, spec.fresh_state(0)
     for _ in range(10):
-        state = program.chunk(state)[0]
-    batch, learner = program.begin(state, None)[1], program.learner
+        state = program.chunk(spec.numbers, state)[0]
+    batch, algorithm = program.prepare(spec.numbers, state, None)[1], spec.algorithm
 
     def seconds(call):
         return min(timeit.repeat(lambda: jax.block_until_ready(call()), number=1, repeat=15))
@@ -45,15 +45,15 @@ def share_spent_on_snr(recipe):
     def measure(state, batch):
         # Each result feeds the next call, so that XLA cannot lift the work out of the loop.
         def again(_, state):
-            ratio = learner.measure_noise(state, batch).signal.mean
+            ratio = algorithm.measure_noise(state, batch).signal.mean
             return state._replace(
                 actor=replace(state.actor, weights=state.actor.weights + 0 * ratio)
             )
 
         return jax.lax.fori_loop(0, 50, again, state).actor.weights
 
-    update = seconds(lambda: program.chunk(state)) / program.chunk_updates
-    return seconds(lambda: measure(state, batch)) / 50 / (update * learner.measurement_period)
+    update = seconds(lambda: program.chunk(spec.numbers, state)) / program.chunk_updates
+    return seconds(lambda: measure(state, batch)) / 50 / (update * algorithm.measurement_period)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def first_rollout(env, recipe, backend="auto", seed=0):
     spec = spec_of(env, recipe, backend)
     state = spec.fresh_state(seed)
     if spec.environment.compiled:
-        return jax.device_get(jax.jit(spec.program.learner.collect)(state)[1])
+        return jax.device_get(jax.jit(spec.algorithm.collect)(state)[1])
     engine = spec.engine(seed, cores=1, alone=True)
     try:
         return engine.sampler.collect(spec.program.agent(state), 0).rollout

@@ -12,7 +12,7 @@ from support import TESTS
 
 import steadygrad as sg
 from steadygrad.recipes.named import NAMED
-from steadygrad.recipes.settings import SETTINGS
+from steadygrad.recipes.settings import MEANINGS
 
 ROOT = TESTS.parent
 DOCS = ROOT / "docs"
@@ -39,7 +39,7 @@ def test_a_walk_through_runs(page, monkeypatch):
 
 def test_the_recipes_page_has_every_name_and_setting():
     page = (DOCS / "recipes.md").read_text().replace("\\|", "|")
-    meanings = SETTINGS | {name: named.summary for name, named in NAMED.items()}
+    meanings = MEANINGS | {name: named.summary for name, named in NAMED.items()}
     assert [key for key, text in meanings.items() if f"| `{key}` | {text} |" not in page] == []
 
 

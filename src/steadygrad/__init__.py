@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from steadygrad.envs import ids as _ids  # noqa: F401 (it registers our environments)
 
 if TYPE_CHECKING:
+    from steadygrad.algorithm import Algorithm as Algorithm
+    from steadygrad.commands.algorithm import algorithm as algorithm
     from steadygrad.commands.check import check as check
     from steadygrad.commands.compare import compare as compare
     from steadygrad.commands.compute import compute_advantages as compute_advantages
@@ -25,15 +27,22 @@ if TYPE_CHECKING:
     from steadygrad.commands.tune import tune as tune
     from steadygrad.commands.variance import variance as variance
     from steadygrad.commands.watch import watch as watch
+    from steadygrad.envs.batch_shape import BatchShape as BatchShape
     from steadygrad.envs.jax.base import CompiledEnv as CompiledEnv
     from steadygrad.errors import InputError as InputError
     from steadygrad.errors import RunError as RunError
     from steadygrad.estimators.base import Estimator as Estimator
     from steadygrad.estimators.base import Terms as Terms
+    from steadygrad.optim import MinibatchSGD as MinibatchSGD
+    from steadygrad.policies.agent import Architecture as Architecture
+    from steadygrad.policies.distributions import Distribution as Distribution
     from steadygrad.policies.policy import Policy as Policy
     from steadygrad.recipes.settings import Recipe as Recipe
+    from steadygrad.rollout import Action as Action
     from steadygrad.rollout import Rollout as Rollout
     from steadygrad.training.hooks import STOP as STOP
+    from steadygrad.updates.base import UpdateRule as UpdateRule
+    from steadygrad.updates.surrogate import Sample as Sample
 
 COMMANDS = (
     *("train", "compare", "variance", "report", "eval"),
@@ -41,8 +50,16 @@ COMMANDS = (
 )
 
 _HOMES = {
-    **{name: f"commands.{name}" for name in (*COMMANDS, "load")},
+    **{name: f"commands.{name}" for name in (*COMMANDS, "load", "algorithm")},
     **{f"compute_{name}": "commands.compute" for name in ("returns", "advantages", "gae")},
+    "Action": "rollout",
+    "Algorithm": "algorithm",
+    "Architecture": "policies.agent",
+    "BatchShape": "envs.batch_shape",
+    "Distribution": "policies.distributions",
+    "Sample": "updates.surrogate",
+    "MinibatchSGD": "optim",
+    "UpdateRule": "updates.base",
     "CompiledEnv": "envs.jax.base",
     "Estimator": "estimators.base",
     "InputError": "errors",
@@ -68,6 +85,8 @@ sys.modules[__name__].__class__ = _Package
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("steadygrad")
+    if name in ("estimators", "updates"):
+        return importlib.import_module(f"steadygrad.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'steadygrad' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"steadygrad.{_HOMES[name]}"), name)

@@ -10,6 +10,9 @@ from jaxtyping import Array, Bool, Int
 
 Carry = TypeVar("Carry")
 
+# True while tracing a gradient, which may then use kernels that forward mode cannot.
+reverse_mode_only = jax.make_user_context(default_value=False)
+
 
 @custom_vmap
 def in_any_seed(condition: Bool[Array, ""]) -> Bool[Array, ""]:

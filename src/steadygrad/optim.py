@@ -1,4 +1,4 @@
-"""A network under training: its weights as one vector, and the optimiser that moves them."""
+"""Minibatch gradient descent, and the state of a network that it trains."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,33 +12,26 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.batches import Samples
+from steadygrad.compiling import reverse_mode_only
 from steadygrad.randomness import split
+from steadygrad.schedules import OptaxSchedule, Scalar
 
 Module = TypeVar("Module")
-Scalar = Float[Array, ""] | float
 Vector = Float[Array, " weights"]
+# From a network and some rows, to each row's loss and any other numbers to add up.
+Loss = Callable[[Any, Any], tuple[Float[Array, " rows"], Any]]
 
-DIRECTIONS = {
+OPTIMIZERS = {
     "adam": optax.scale_by_adam(),
     "rmsprop": optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False),
     "sgd": optax.identity(),
 }
 
 
-@dataclass(frozen=True)
-class Optimizer:
-    """A named method with a learning rate, or a user's Optax optimiser, which has its own."""
-
-    method: str | optax.GradientTransformation = "adam"
-    learning_rate: Scalar = 1e-3
-    max_grad_norm: Scalar | None = None
-    weight_decay: Scalar | None = None
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TrainState(Generic[Module]):
-    """One vector, not a tree, makes an optimiser step a few operations and a call a few arrays."""
+    """A network's weights as one vector, so that an optimiser step is a few operations."""
 
     weights: Vector
     optimizer_state: optax.OptState
@@ -46,58 +39,95 @@ class TrainState(Generic[Module]):
     skeleton: Any = field(metadata={"static": True})
 
     @classmethod
-    def create(cls, module: Module, optimizer: Optimizer) -> "TrainState[Module]":
+    def create(cls, module: Module) -> "TrainState[Module]":
+        """With no optimiser, for taking gradients."""
         arrays, skeleton = eqx.partition(module, eqx.is_inexact_array)
         weights, unravel = ravel_pytree(arrays)
-        method = optimizer.method
-        state = DIRECTIONS[method].init(weights) if isinstance(method, str) else method.init(arrays)
-        return cls(weights, state, unravel, skeleton)
+        return cls(weights, None, unravel, skeleton)
 
     @property
     def module(self) -> Module:
         return self.at(self.weights)
 
     def at(self, weights: Vector) -> Module:
+        """The network with other weights."""
         return eqx.combine(self.unravel(weights), self.skeleton)
 
     def with_params(self, module: Module) -> Self:
         return replace(self, weights=ravel_pytree(eqx.filter(module, eqx.is_inexact_array))[0])
 
-    def gradient(
-        self, loss: Callable[[Module, Any], tuple[Float[Array, " rows"], Any]], samples: Samples
-    ) -> tuple[Vector, Any]:
-        """Sums over the samples: the gradient of each row's loss, and each row's side values."""
+    def gradient(self, loss: Loss, samples: Samples) -> tuple[Vector, tuple[Scalar, Any]]:
+        """The gradient of the loss, and the loss with its other numbers, summed over samples."""
 
         def total(weights: Vector, rows: Any, keep: Float[Array, " rows"]) -> tuple[Array, Any]:
-            return jax.tree.map(lambda x: (x * keep).sum(), loss(self.at(weights), rows))
+            sums = jax.tree.map(lambda x: (x * keep).sum(), loss(self.at(weights), rows))
+            return sums[0], sums
 
-        return samples.accumulate(
-            lambda rows, keep: jax.grad(total, has_aux=True)(self.weights, rows, keep)
-        )
+        with reverse_mode_only(True):
+            return samples.accumulate(
+                lambda rows, keep: jax.grad(total, has_aux=True)(self.weights, rows, keep)
+            )
 
-    def apply_gradient(self, gradient: Vector, optimizer: Optimizer) -> Self:
-        if optimizer.max_grad_norm is not None:
-            gradient *= jnp.minimum(1, optimizer.max_grad_norm / jnp.linalg.norm(gradient))
-        if isinstance(optimizer.method, str):
-            direction, state = DIRECTIONS[optimizer.method].update(gradient, self.optimizer_state)
-            if optimizer.weight_decay is not None:
-                direction += optimizer.weight_decay * self.weights
-            change = -optimizer.learning_rate * direction
+
+class MinibatchSGD(eqx.Module):
+    """`epochs` passes over a batch, each in freshly shuffled `minibatches`.
+
+    `optimizer` is one of OPTIMIZERS or an Optax optimiser, which has its own `lr` and `decay`.
+    """
+
+    lr: Any = 1e-3
+    epochs: int = eqx.field(default=1, static=True)
+    minibatches: int = eqx.field(default=1, static=True)
+    optimizer: Any = eqx.field(default="adam", static=True)
+    max_grad_norm: Scalar | None = None
+    decay: Any = None  # of the weights, as in AdamW
+
+    def __post_init__(self) -> None:
+        if callable(self.lr):
+            self.lr = OptaxSchedule(self.lr)
+
+    def init(self, module: Module) -> TrainState[Module]:
+        model = TrainState.create(module)
+        if not isinstance(self.optimizer, str):
+            return replace(model, optimizer_state=self.optimizer.init(model.unravel(model.weights)))
+        state = OPTIMIZERS[self.optimizer].init(model.weights)
+        counted = isinstance(self.lr, OptaxSchedule)
+        return replace(model, optimizer_state=(state, jnp.int32(0)) if counted else state)
+
+    def learning_rate(self, model: TrainState) -> Scalar | None:
+        """That of the next step, unless it is an Optax optimiser's own."""
+        if not isinstance(self.optimizer, str):
+            return None
+        counted = isinstance(self.lr, OptaxSchedule)
+        return self.lr.function(model.optimizer_state[1]) if counted else self.lr
+
+    def step(
+        self, model: TrainState[Module], loss: Loss, minibatch: Samples, divisor: Any = None
+    ) -> tuple[TrainState[Module], Any]:
+        """One step on the loss's sum over `divisor`, or its mean. Returns its other sums too."""
+        divisor = minibatch.size if divisor is None else divisor
+
+        def differentiate(weights: Vector) -> tuple[Vector, Scalar, Any]:
+            gradient, (value, sums) = replace(model, weights=weights).gradient(loss, minibatch)
+            return gradient / divisor, value / divisor, sums
+
+        gradient, value, sums = differentiate(model.weights)
+        clipped = gradient
+        if self.max_grad_norm is not None:
+            clipped *= jnp.minimum(1, self.max_grad_norm / jnp.linalg.norm(gradient))
+        if isinstance(self.optimizer, str):
+            change, state = self._named_update(model, clipped)
         else:
-            changes, state = optimizer.method.update(
-                self.unravel(gradient), self.optimizer_state, self.unravel(self.weights)
+            tree, value_fn = model.unravel, _value_function(differentiate)
+            extra = {"value": value, "grad": tree(gradient), "value_fn": value_fn}
+            changes, state = self.optimizer.update(
+                tree(clipped),
+                model.optimizer_state,
+                tree(model.weights),
+                **({} if type(self.optimizer) is optax.GradientTransformation else extra),
             )
             change = ravel_pytree(changes)[0]
-        return replace(self, weights=self.weights + change, optimizer_state=state)
-
-
-@dataclass(frozen=True)
-class MinibatchSGD:
-    """Passes of gradient descent over a batch, each in freshly shuffled minibatches."""
-
-    optimizer: Optimizer
-    epochs: int = 1
-    minibatches: int = 1
+        return replace(model, weights=model.weights + change, optimizer_state=state), sums
 
     def run(
         self, step: Callable[[Any, Samples], Any], carry: Any, samples: Samples, key: PRNGKeyArray
@@ -125,7 +155,27 @@ class MinibatchSGD:
         """Lower the mean of a loss over the samples."""
 
         def step(model: TrainState[Module], minibatch: Samples) -> TrainState[Module]:
-            gradient, _ = model.gradient(lambda module, rows: (loss(module, rows), None), minibatch)
-            return model.apply_gradient(gradient / minibatch.size, self.optimizer)
+            return self.step(model, lambda module, rows: (loss(module, rows), None), minibatch)[0]
 
         return self.run(step, model, samples, key)
+
+    def _named_update(self, model: TrainState, gradient: Vector) -> tuple[Vector, Any]:
+        stored: Any = model.optimizer_state
+        state, count = stored if isinstance(self.lr, OptaxSchedule) else (stored, None)
+        direction, state = OPTIMIZERS[self.optimizer].update(gradient, state)
+        if self.decay is not None:
+            direction += self.decay * model.weights
+        change = -(self.learning_rate(model) * direction)
+        return change, state if count is None else (state, count + 1)
+
+
+def _value_function(differentiate: Callable[[Vector], Any]) -> Callable[[Any], Scalar]:
+    """The loss for a line search. JAX cannot differentiate our loop over the rows by itself."""
+    value = jax.custom_jvp(lambda weights: differentiate(weights)[1])
+
+    @value.defjvp
+    def value_and_tangent(primals: tuple[Vector], tangents: tuple[Vector]) -> tuple[Any, Any]:
+        gradient, value, _ = differentiate(*primals)
+        return value, gradient @ tangents[0]
+
+    return lambda params: value(ravel_pytree(params)[0])

@@ -35,6 +35,14 @@ def key_table(seed: int) -> UInt32[np.ndarray, "streams 2"]:
     return np.stack([generator(seed, s).integers(2**32, size=2, dtype=np.uint32) for s in Stream])
 
 
+def stream_keys(key: PRNGKeyArray | int) -> UInt32[Array | np.ndarray, "streams 2"]:
+    """The key table of a seed or of any JAX key. A table passes through."""
+    if isinstance(key, int):
+        return key_table(key)
+    shape = len(Stream), 2
+    return key if key.shape == shape else jax.random.bits(key, shape, jnp.uint32)
+
+
 def key_for(
     table: UInt32[Array, "streams 2"], stream: Stream, update: Int[Array, ""] | int = 0
 ) -> PRNGKeyArray:

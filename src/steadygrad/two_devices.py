@@ -4,6 +4,7 @@ It has far less overhead than threads, but JAX must have been started as the com
 Both devices run all of a function, apart from the parts that they share.
 """
 
+import itertools
 import os
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,6 @@ from typing import Any, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Int, UInt32
 
 # What the devices share: calls to `one_each`, or calls to `fold`.
@@ -71,6 +71,7 @@ def fold(passes: Int[Array, ""] | int, add: Callable[[Array, Any], Any], zeros: 
 
 def one_each(*jobs: Callable[[], Any]) -> list[Any]:
     """Each device runs one job, and both get both results."""
+    jobs = tuple(jax.jit(job, inline=True) for job in jobs)  # so that each is traced once
     shapes = [jax.eval_shape(job) for job in jobs]
     sizes = [jax.eval_shape(_to_words, shape).size for shape in shapes]
 
@@ -81,7 +82,7 @@ def one_each(*jobs: Callable[[], Any]) -> list[Any]:
 
     own = jax.lax.switch(jax.lax.axis_index("jobs"), [partial(run, job) for job in jobs])
     both = jax.lax.all_gather(own, "jobs")
-    return [_from_words(both[i, : sizes[i]], shapes[i]) for i in range(len(jobs))]
+    return [from_words(both[i, : sizes[i]], shapes[i]) for i in range(len(jobs))]
 
 
 def _mesh(shared: Shared) -> jax.sharding.Mesh:
@@ -92,6 +93,12 @@ def _to_words(tree: Any) -> UInt32[Array, " words"]:
     return jnp.concatenate([leaf.ravel().view(jnp.uint32) for leaf in jax.tree.leaves(tree)])
 
 
-def _from_words(packed: UInt32[Array, " words"], shapes: Any) -> Any:
-    _, unravel = ravel_pytree(jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.uint32), shapes))
-    return jax.tree.map(lambda words, leaf: words.view(leaf.dtype), unravel(packed), shapes)
+def from_words(packed: UInt32[Array, " words"], shapes: Any) -> Any:
+    """The arrays of a tree of 32-bit shapes, from their bits side by side."""
+    leaves, structure = jax.tree.flatten(shapes)
+    ends = itertools.accumulate(leaf.size for leaf in leaves)
+    pieces = (
+        packed[end - x.size : end].view(x.dtype).reshape(x.shape)
+        for x, end in zip(leaves, ends, strict=True)
+    )
+    return jax.tree.unflatten(structure, pieces)

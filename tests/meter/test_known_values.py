@@ -20,7 +20,7 @@ from steadygrad.optim import Optimizer, TrainState
 from steadygrad.policies.agent import Architecture
 from steadygrad.randomness import as_key
 from steadygrad.rollout import Action
-from steadygrad.updates.surrogate import Objective, Row
+from steadygrad.updates.surrogate import Sample, Surrogate
 
 
 def gradients(env, estimator, actions, value=0.0, state=None, gamma=1.0, discounted=False):
@@ -51,8 +51,10 @@ def gradients(env, estimator, actions, value=0.0, state=None, gamma=1.0, discoun
             value=blank.value + value,
             gamma=gamma,
         )
-        rows = Row.from_rollout(rollout, estimator.weigh(state, rollout), "none", discounted)
-        objective = Objective(estimator, state, Samples.from_rollout(rollout, rows), episodes)
+        rows = Sample.from_rollout(rollout, estimator.weigh(state, rollout), "none", discounted)
+        objective = Surrogate(
+            estimator, state, Samples.from_rollout(rollout, rows), episodes, MinibatchSGD()
+        )
         actor = TrainState.create(agent.actor, Optimizer())
         gradient = objective.estimate(actor, objective.samples) / episodes
         return actor.unravel(gradient).network.head.bias[0]

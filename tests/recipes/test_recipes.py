@@ -9,7 +9,7 @@ from steadygrad.commands.recipes.result import TYPICAL_TASKS
 from steadygrad.recipes.checks import in_effect
 from steadygrad.recipes.defaults import resolve
 from steadygrad.recipes.named import NAMED
-from steadygrad.recipes.settings import SETTINGS, Recipe
+from steadygrad.recipes.settings import MEANINGS, SETTINGS, Recipe
 from steadygrad.runs.history import Budget
 
 
@@ -129,7 +129,7 @@ def test_gaussian_methods_are_refused_on_discrete_actions(recipe):
 
 
 def test_the_catalogue_explains_every_setting():
-    assert all(SETTINGS.values())
+    assert all(MEANINGS.values())
     everything, trpo = str(sg.recipes()), sg.recipes("trpo", env="CartPole-v1").to_json()
     assert all(word in everything for word in (*NAMED, *SETTINGS))
     assert (

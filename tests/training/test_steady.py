@@ -4,7 +4,6 @@ from support import files_of, read_log, spec_of
 
 import steadygrad as sg
 from steadygrad.policies.observations import Inputs
-from steadygrad.recipes import build
 
 SMALL = "steady:hidden=32x32,psi_hidden=32x32"
 
@@ -30,11 +29,11 @@ def test_a_stopped_run_goes_on_with_its_replay_buffer():
 
 def test_an_action_beyond_its_bound_is_only_ever_led_back():
     spec = spec_of("Pendulum-v1", SMALL)
-    estimator = build.estimator(spec.recipe, spec.environment.task)
+    estimator = spec.algorithm.estimator
     critics = spec.fresh_state(0).estimator
     states = Inputs(np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32), ())
     at_bound, beyond = (
-        np.asarray(estimator.uphill(critics, states, np.full((64, 1), action, np.float32)))
+        np.asarray(estimator.action_gradient(critics, states, np.full((64, 1), action, np.float32)))
         for action in (1, 3)
     )
     assert at_bound.min() < 0 < at_bound.max()

@@ -10,20 +10,19 @@ from support import spec_of
 
 from steadygrad.batches import Samples
 from steadygrad.estimators.base import Estimator, Terms
-from steadygrad.estimators.psi import Shape
+from steadygrad.estimators.psi import PsiLayers
 from steadygrad.estimators.qprop import QProp
 from steadygrad.estimators.stein import Stein
-from steadygrad.optim import MinibatchSGD, Optimizer
+from steadygrad.optim import MinibatchSGD
 from steadygrad.randomness import as_key, key_table
-from steadygrad.recipes import build
-from steadygrad.updates.kl_penalty import KLPenalty
-from steadygrad.updates.ppo import PPO
-from steadygrad.updates.surrogate import Objective, Row
-from steadygrad.updates.trpo import TRPO, fisher_product
+from steadygrad.updates.ppo import PPO, KLPenalty
+from steadygrad.updates.surrogate import Sample, Surrogate
+from steadygrad.updates.trpo import TRPO
 from steadygrad.updates.vanilla import Vanilla
 
 KEY = as_key(key_table(0)[0])
 SMALL = "a2c:envs=5,horizon=60,hidden=5,optimizer=sgd"
+SGD = MinibatchSGD(1.0, optimizer="sgd")
 CASES = {
     "categorical": ("CartPole-v1", SMALL),
     "gaussian": ("Pendulum-v1", SMALL),
@@ -36,56 +35,55 @@ CASES = {
 def prepared(case):
     """A state some updates in, so that its statistics and ψ are not trivial, and its next batch."""
     spec = spec_of(*CASES[case], steps=1500)
-    state = spec.program.chunk(spec.fresh_state(0))[0]
+    state = spec.program.chunk(spec.numbers, spec.fresh_state(0))[0]
     return (
-        build.estimator(spec.recipe, spec.environment.task),
+        spec.algorithm.at().estimator,
         state,
-        spec.program.begin(state, None)[1],
+        spec.program.prepare(spec.numbers, state, None)[1],
     )
 
 
-def objective_of(case, normalize="standard", terms=None):
+def surrogate_of(case, normalize="standard", terms=None):
     estimator, state, batch = prepared(case)
-    rows = Row.from_rollout(batch.rollout, terms or batch.terms, normalize, discounted=False)
-    return state.actor, Objective(
-        estimator, state.estimator, Samples.from_rollout(batch.rollout, rows), 300
+    rows = Sample.from_rollout(batch.rollout, terms or batch.terms, normalize, discounted=False)
+    return state.actor, Surrogate(
+        estimator, state.estimator, Samples.from_rollout(batch.rollout, rows), 300, SGD
     )
 
 
-def apply(rule, actor, objective):
-    return jax.jit(lambda actor: rule.apply(actor, rule.init(), objective, KEY))(actor)
+def apply(rule, actor, surrogate):
+    return jax.jit(lambda actor: rule.update(rule.init(), actor, surrogate, KEY))(actor)
 
 
-def policies(actor, objective):
-    rows = objective.samples.rows
-    return rows, actor.module(rows.step.observation)
+def policies(actor, surrogate):
+    rows = surrogate.samples.rows
+    return rows, actor.module(rows.observation)
 
 
 @pytest.mark.parametrize("case", ["categorical", "gaussian"])
 def test_the_ratio_starts_at_1_although_the_statistics_are_running(case):
-    rows, policy = policies(*objective_of(case))
+    rows, policy = policies(*surrogate_of(case))
     assert_allclose(rows.ratio(policy), 1, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_rule_starts_from_the_estimators_gradient(case):
-    actor, objective = objective_of(case)
-    estimate = jax.jit(lambda: objective.estimate(actor, objective.samples))() / 300
-    step = MinibatchSGD(Optimizer("sgd", 1.0))
-    for rule in (Vanilla(step.optimizer), PPO(step, 0.2, None), KLPenalty(step, 0.01)):
-        moved = apply(rule, actor, objective).actor.weights - actor.weights
+    actor, surrogate = surrogate_of(case)
+    estimate = jax.jit(lambda: surrogate.estimate(actor, surrogate.samples))() / 300
+    for rule in (Vanilla(), PPO(), KLPenalty()):
+        moved = apply(rule, actor, surrogate).actor.weights - actor.weights
         assert_allclose(moved, estimate, atol=2e-5)
 
     def gain(weights):
-        rows, policy = policies(replace(actor, weights=weights), objective)
-        return objective.gain(policy, rows).mean()
+        rows, policy = policies(replace(actor, weights=weights), surrogate)
+        return surrogate.gain(policy, rows).mean()
 
     assert_allclose(jax.jit(jax.grad(gain))(actor.weights), estimate, atol=2e-5)
 
 
 def test_normalising_scales_the_correction_with_the_weight():
-    actor, raw = objective_of("stein", "none")
-    _, scaled = objective_of("stein", "scale")
+    actor, raw = surrogate_of("stein", "none")
+    _, scaled = surrogate_of("stein", "scale")
     terms = prepared("stein")[2].terms
     assert np.abs(terms.extras.correction.gradient).mean() > 1e-3 * terms.advantage.std()
     estimates = [jax.jit(lambda o=o: o.estimate(actor, o.samples))() for o in (raw, scaled)]
@@ -93,35 +91,36 @@ def test_normalising_scales_the_correction_with_the_weight():
 
 
 def test_clip_ascends_ppos_objective_as_it_is_usually_written():
-    actor, objective = objective_of("gaussian")
+    actor, surrogate = surrogate_of("gaussian")
     moved = replace(
         actor, weights=actor.weights + 0.1 * jax.random.normal(KEY, actor.weights.shape)
     )
-    rows, policy = policies(moved, objective)
+    rows, policy = policies(moved, surrogate)
     assert 0.1 < (np.abs(rows.ratio(policy) - 1) > 0.1).mean() < 0.9
 
     def usual(weights):
-        ratio = rows.ratio(moved.at(weights)(rows.step.observation))
-        advantage = rows.advantage * rows.scale
+        ratio = rows.ratio(moved.at(weights)(rows.observation))
+        advantage = rows.advantage
         return jnp.minimum(ratio * advantage, ratio.clip(0.9, 1.1) * advantage).mean()
 
-    stepped = apply(PPO(MinibatchSGD(Optimizer("sgd", 1.0)), 0.1, None), moved, objective).actor
+    stepped = apply(PPO(0.1), moved, surrogate).actor
     assert_allclose(stepped.weights - moved.weights, jax.grad(usual)(moved.weights), atol=2e-5)
 
 
 def test_target_kl_stops_at_the_first_minibatch_beyond_it():
-    sgd = MinibatchSGD(Optimizer("sgd", 1.0), epochs=3, minibatches=2)
-    stopped, free = (apply(PPO(sgd, 0.2, kl), *objective_of("gaussian")) for kl in (1e-6, 1e6))
+    actor, surrogate = surrogate_of("gaussian")
+    surrogate = replace(surrogate, sgd=MinibatchSGD(1.0, 3, 2, "sgd"))
+    stopped, free = (apply(PPO(0.2, kl), actor, surrogate) for kl in (1e-6, 1e6))
     assert (stopped.metrics["gradient_steps"], free.metrics["gradient_steps"]) == (1, 6)
 
 
 def test_the_penalty_follows_the_kl():
-    actor, objective = objective_of("gaussian")
+    actor, surrogate = surrogate_of("gaussian")
 
     @jax.jit
     def update(target):
-        return KLPenalty(MinibatchSGD(Optimizer("sgd", 0.1)), target).apply(
-            actor, 1.0, objective, KEY
+        return KLPenalty(target).update(
+            1.0, actor, replace(surrogate, sgd=replace(SGD, lr=0.1)), KEY
         )
 
     kl = float(update(1.0).metrics["kl"])
@@ -130,8 +129,8 @@ def test_the_penalty_follows_the_kl():
 
 @pytest.mark.parametrize("case", ["categorical", "gaussian"])
 def test_the_fisher_product_matches_an_explicit_matrix(case):
-    actor, objective = objective_of(case)
-    step = objective.samples.rows.step
+    actor, surrogate = surrogate_of(case)
+    step = surrogate.samples.rows.step
 
     def outputs(weights):
         policy = actor.at(weights)(step.observation)
@@ -143,25 +142,25 @@ def test_the_fisher_product_matches_an_explicit_matrix(case):
     jacobian = jax.jit(jax.jacrev(outputs))(actor.weights)
     matrix = np.einsum("noi,no,noj->ij", jacobian, information, jacobian) / 300
     vector = jax.random.normal(KEY, actor.weights.shape)
-    product = jax.jit(lambda: fisher_product(actor, objective.samples, vector))()
+    product = jax.jit(lambda: surrogate.fisher_product(actor, vector))()
     assert_allclose(product, matrix @ np.array(vector), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_accepted_trpo_step_keeps_to_its_limit(case):
-    actor, objective = objective_of(case)
-    update = jax.jit(lambda limit: TRPO(limit, 10, 1e-3).apply(actor, None, objective, KEY))
+    actor, surrogate = surrogate_of(case)
+    update = jax.jit(lambda limit: TRPO(limit, 10, 1e-3).update(None, actor, surrogate, KEY))
     for limit in (1e-3, 1e-2, 0.3):
         moved, _, metrics = update(limit)
-        rows, policy = policies(moved, objective)
+        rows, policy = policies(moved, surrogate)
         assert metrics["step_fraction"] > 0
-        assert 0 < rows.step.policy.kl(policy).mean() <= limit * 1.001
+        assert 0 < rows.policy.kl(policy).mean() <= limit * 1.001
 
 
 @pytest.mark.parametrize("weight", [0.0, np.nan])
 def test_trpo_stays_put_without_a_usable_gradient(weight):
-    actor, objective = objective_of("gaussian", "none", Terms(jnp.full((60, 5), weight)))
-    moved, _, metrics = apply(TRPO(0.01, 10, 0.1), actor, objective)
+    actor, surrogate = surrogate_of("gaussian", "none", Terms(jnp.full((60, 5), weight)))
+    moved, _, metrics = apply(TRPO(0.01, 10, 0.1), actor, surrogate)
     assert_array_equal(moved.weights, actor.weights)
     assert metrics["step_fraction"] == 0
 
@@ -170,12 +169,12 @@ def test_trpo_survives_logits_of_50():
     _, state, batch = prepared("categorical")
     certain = replace(state.actor, weights=state.actor.weights.at[-2:].set(jnp.array([50, -50])))
     spec = spec_of(*CASES["categorical"], steps=1500)
-    batch = spec.program.begin(state._replace(actor=certain), None)[1]
-    rows = Row.from_rollout(batch.rollout, batch.terms, "standard", discounted=False)
-    objective = Objective(
-        prepared("categorical")[0], None, Samples.from_rollout(batch.rollout, rows), 300
+    batch = spec.program.prepare(spec.numbers, state._replace(actor=certain), None)[1]
+    rows = Sample.from_rollout(batch.rollout, batch.terms, "standard", discounted=False)
+    surrogate = Surrogate(
+        prepared("categorical")[0], None, Samples.from_rollout(batch.rollout, rows), 300, SGD
     )
-    moved, _, metrics = apply(TRPO(0.01, 10, 0.1), certain, objective)
+    moved, _, metrics = apply(TRPO(0.01, 10, 0.1), certain, surrogate)
     assert np.isfinite(moved.weights).all() and metrics["kl"] <= 0.01
 
 
@@ -213,16 +212,16 @@ def test_a_control_variate_adds_the_same_to_any_estimator(control, settings, res
     moved = actor.at(actor.weights + 0.1 * jax.random.normal(KEY, actor.weights.shape))
 
     def controlled(base):
-        return control(base, Shape((4,), "tanh"), MinibatchSGD(Optimizer()), residual, *settings)
+        return control(base, residual, PsiLayers((4,), "tanh"), MinibatchSGD(), *settings)
 
     def outputs(estimator):
         state = estimator.init(rollout, KEY)
         terms = estimator.weigh(state, rollout)
-        rows = Row.from_rollout(rollout, terms, normalize, discounted=False)
-        objective = Objective(estimator, state, Samples.from_rollout(rollout, rows), 300)
-        rows = objective.samples.rows
-        policy = moved(rows.step.observation)
-        values = jnp.stack([objective.surrogate(policy, rows), objective.gain(policy, rows)])
+        rows = Sample.from_rollout(rollout, terms, normalize, discounted=False)
+        surrogate = Surrogate(estimator, state, Samples.from_rollout(rollout, rows), 300, SGD)
+        rows = surrogate.samples.rows
+        policy = moved(rows.observation)
+        values = jnp.stack([surrogate.value(policy, rows), surrogate.gain(policy, rows)])
         return values, rows.advantage, estimator.refit(state, rollout, terms, actor.module, KEY)
 
     estimators = Own(), SameTerms(), controlled(Own()), controlled(SameTerms())

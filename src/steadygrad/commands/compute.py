@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float64
 from numpy.typing import ArrayLike
 
 from steadygrad.errors import InputError
-from steadygrad.estimators.returns import discounted_sum, gae, location_and_scale
+from steadygrad.estimators.gae import gae
+from steadygrad.estimators.returns import discounted_sum, location_and_scale
 
 Sequence = Float64[np.ndarray, "time *envs"]
 SHORTEST_PADDING = 256

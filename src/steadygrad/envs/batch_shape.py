@@ -1,17 +1,21 @@
 """The shape of a batch."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int32
 
 NEVER = 2**31 - 1
 
 
-def cutoffs(envs: int, stagger: int | None) -> Int32[np.ndarray, " envs"]:
+def cutoffs(envs: int, stagger: Any) -> Int32[Any, " envs"]:
     """When to cut each first episode short, so that later ones end at even intervals."""
-    steps = np.arange(envs) * (stagger or 0) // envs
-    return np.where(steps > 0, steps, NEVER).astype(np.int32)
+    xp = np if isinstance(stagger, int) else jnp
+    index = xp.arange(envs, dtype=np.int32)
+    steps = index * (stagger // envs) + index * (stagger % envs) // envs  # which cannot overflow
+    return xp.where(steps > 0, steps, NEVER)
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class BatchShape:
 
     num_envs: int
     horizon: int
-    whole_episodes: bool
+    whole_episodes: bool = False
 
     @property
     def divisor(self) -> int:

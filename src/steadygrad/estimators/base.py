@@ -44,6 +44,7 @@ class Estimator(ABC):
 
     whole_episodes: bool = False  # True if a rollout must not stop in the middle of an episode
     uses_critic: bool = False  # True to have V learned, in `rollout.value` and `.next_value`
+    off_policy: bool = False  # True if its state has a Q that the rule `replay` can follow
 
     def init(self, example: Rollout, key: PRNGKeyArray) -> Any:
         """The state before any data. Only the shapes of the example mean anything."""
@@ -68,6 +69,15 @@ class Estimator(ABC):
     ) -> Any:
         """The state after learning from a rollout that has already been weighed."""
         return state
+
+    def learns(self) -> bool:
+        """Whether `refit` does anything."""
+        return overrides(self, "refit")
+
+
+def overrides(estimator: Estimator, method: str) -> bool:
+    """Whether the estimator has its own version of one of the methods above."""
+    return getattr(getattr(estimator, method), "__func__", None) is not vars(Estimator)[method]
 
 
 def checked_terms(estimator: Estimator, state: Any, rollout: Rollout) -> Terms:

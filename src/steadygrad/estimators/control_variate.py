@@ -1,60 +1,31 @@
 """What all control variates share: g = ν · u · (Â − c) + a correction that restores the mean."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
+import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from steadygrad.batches import map_steps
-from steadygrad.estimators.base import Estimator, PerRow, PerStep, Step, Terms, checked_terms
-from steadygrad.estimators.psi import InState, LearnedPsi, Shape, curvature, gradient_of
-from steadygrad.optim import MinibatchSGD, Scalar
+from steadygrad.estimators.base import (
+    Estimator,
+    PerRow,
+    PerStep,
+    Step,
+    Terms,
+    checked_terms,
+    overrides,
+)
+from steadygrad.estimators.psi import PsiLayers, psi_sgd_field
+from steadygrad.optim import MinibatchSGD
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.randomness import split
-from steadygrad.rollout import Action, Rollout
+from steadygrad.rollout import Rollout
+from steadygrad.schedules import Scalar, as_pytree
 
-
-class Correction(NamedTuple):
-    """The derivatives of ψ that ∇θ E_a ψ(s, a) needs. They are fixed for a whole update."""
-
-    gradient: Float[Array, "*batch dimensions"]
-    curvature: Float[Array, "*batch dimensions"] | None  # None selects the first-order form
-    table: Float[Array, "*batch choices options"]
-
-    @classmethod
-    def from_psi(
-        cls, psi: InState, at: Float[Array, "rows dimensions"], order: int
-    ) -> "Correction":
-        second = curvature(psi.continuous, at) if order == 2 else None
-        return cls(gradient_of(psi.continuous, at), second, psi.table)
-
-    def surrogate(self, policy: Distribution, action: Action) -> PerRow:
-        """Its gradient is ∂ψ/∂a in μ, and σξ · ∂ψ/∂a or σ² · ∂²ψ/∂a² in log σ.
-
-        For discrete actions it is the exact sum Σ_a π(a|s) ψ(s, a).
-        """
-        if self.curvature is None:
-            spread = self.gradient * policy.std * jax.lax.stop_gradient(policy.noise(action))
-        else:
-            spread = 0.5 * self.curvature * policy.std**2
-        return (self.gradient * policy.mean + spread).sum(-1) + policy.expected(self.table)
-
-
-def psi_and_correction(
-    learned: LearnedPsi, rollout: Rollout, at: Float[Array, "time envs dimensions"], order: int
-) -> tuple[PerStep, Correction]:
-    """ψ of each step's action, and the correction from ψ's derivatives at the point `at`."""
-
-    def evaluate(rows: Any) -> tuple[PerRow, Correction]:
-        observation, policy, action, at = rows
-        psi = learned(observation, policy)
-        return psi(action), Correction.from_psi(psi, at, order)
-
-    return map_steps(rollout, evaluate, (rollout.observation, rollout.policy, rollout.action, at))
+if TYPE_CHECKING:
+    from steadygrad.estimators.stein import Correction
 
 
 class ControlState(NamedTuple):
@@ -64,24 +35,28 @@ class ControlState(NamedTuple):
 
 class ControlExtras(NamedTuple):
     base: Terms  # as the base estimator returned them
-    correction: Correction
+    correction: "Correction"
 
 
-@dataclass
-class ControlVariate(Estimator):
+class ControlVariate(Estimator, eqx.Module):
     """Subtracts something learned from another estimator's weight Â.
 
     `residual` is ν; 1 adds no bias. Only the term u · Â of the base estimator is replaced.
     Whatever else its surrogate and gain hold is computed from its own terms, and added.
     """
 
-    base: Estimator
-    shape: Shape
-    sgd: MinibatchSGD
-    residual: Scalar
+    base: Estimator = eqx.field(converter=as_pytree)
+    residual: Scalar = 1.0
+    layers: PsiLayers = eqx.field(default=PsiLayers(), static=True)
+    psi_sgd: MinibatchSGD = psi_sgd_field()
 
-    def __post_init__(self) -> None:
-        self.whole_episodes, self.uses_critic = self.base.whole_episodes, self.base.uses_critic
+    @property
+    def whole_episodes(self) -> bool:  # type: ignore[override]
+        return self.base.whole_episodes
+
+    @property
+    def uses_critic(self) -> bool:  # type: ignore[override]
+        return self.base.uses_critic
 
     @abstractmethod
     def init_control(self, example: Rollout, key: PRNGKeyArray) -> Any: ...
@@ -89,7 +64,7 @@ class ControlVariate(Estimator):
     @abstractmethod
     def control(
         self, state: Any, rollout: Rollout, advantage: PerStep
-    ) -> tuple[PerStep, Correction]:
+    ) -> tuple[PerStep, "Correction"]:
         """What to subtract from each Â, and the correction that makes up for it."""
 
     @abstractmethod
@@ -123,7 +98,7 @@ class ControlVariate(Estimator):
 
     def surrogate(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
         surrogate = self.control_surrogate(policy, step)
-        if self._base_overrides("surrogate"):
+        if overrides(self.base, "surrogate"):  # the default would add nothing but rounding
             own = step._replace(terms=step.terms.extras.base)
             replaced = policy.log_prob(step.action) * own.terms.weight
             surrogate += self.base.surrogate(state.base, policy, own) - replaced
@@ -131,7 +106,7 @@ class ControlVariate(Estimator):
 
     def gain(self, state: ControlState, policy: Distribution, step: Step) -> PerRow:
         gain = self.control_gain(state.control, policy, step)
-        if self._base_overrides("surrogate") or self._base_overrides("gain"):
+        if overrides(self.base, "surrogate") or overrides(self.base, "gain"):
             own = step._replace(terms=step.terms.extras.base)
             replaced = ratio(policy, step) * own.terms.weight
             gain += self.base.gain(state.base, policy, own) - replaced
@@ -145,10 +120,6 @@ class ControlVariate(Estimator):
             self.base.refit(state.base, rollout, base, actor, keys[0]),
             self.refit_control(state.control, rollout, base.weight, actor, keys[1]),
         )
-
-    def _base_overrides(self, method: str) -> bool:
-        """The default method has only the replaced term, and would add nothing but rounding."""
-        return getattr(getattr(self.base, method), "__func__", None) is not vars(Estimator)[method]
 
 
 def ratio(policy: Distribution, step: Step) -> PerRow:

@@ -1,35 +1,34 @@
 """Weights from a learned action value: the classic actor-critic."""
 
-from dataclasses import dataclass
 from typing import Any
 
+import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
-from steadygrad.batches import Samples, map_steps
-from steadygrad.estimators.base import Estimator, PerRow, Terms
+from steadygrad.batches import map_steps
+from steadygrad.estimators.base import Estimator, Terms
 from steadygrad.estimators.gae import GAE
-from steadygrad.estimators.psi import LearnedPsi, Psi, Shape
+from steadygrad.estimators.psi import LearnedPsi, PsiLayers, psi_sgd_field, squared_error
 from steadygrad.optim import MinibatchSGD
 from steadygrad.policies.agent import Actor
 from steadygrad.rollout import Rollout
 
 
-@dataclass
-class LearnedQ(Estimator):
+class LearnedQ(Estimator, eqx.Module):
     """Ψ_t = Q(s_t, a_t), or Q(s_t, a_t) − V(s_t). It is biased unless Q is exact.
 
     Q is V plus a network for the advantage, fitted so that Q predicts the λ-return. Two
     separate networks would each make errors far larger than their difference.
     """
 
-    target: GAE
-    subtract_value: bool
-    shape: Shape
-    sgd: MinibatchSGD
+    target: GAE = eqx.field(default_factory=GAE)
+    subtract_value: bool = eqx.field(default=True, static=True)
+    layers: PsiLayers = eqx.field(default=PsiLayers(), static=True)
+    psi_sgd: MinibatchSGD = psi_sgd_field()
     uses_critic = True
 
     def init(self, example: Rollout, key: PRNGKeyArray) -> LearnedPsi:
-        return LearnedPsi.fresh("mlp", example, self.shape, self.sgd, key)
+        return LearnedPsi.create("mlp", example, self.layers, self.psi_sgd, key)
 
     def weigh(self, state: LearnedPsi, rollout: Rollout) -> Terms:
         rows = rollout.observation, rollout.policy, rollout.action
@@ -40,14 +39,5 @@ class LearnedQ(Estimator):
     def refit(
         self, state: LearnedPsi, rollout: Rollout, terms: Terms, actor: Actor, key: PRNGKeyArray
     ) -> LearnedPsi:
-        assert terms.value_target is not None
-        state, target = state.rescaled(rollout, terms.value_target - rollout.value)
-
-        def squared_error(psi: Psi, rows: Any) -> PerRow:
-            observation, policy, action, target = rows
-            return (target - psi(observation, policy)(action)) ** 2
-
-        samples = Samples.from_rollout(
-            rollout, (rollout.observation, rollout.policy, rollout.action, target)
-        )
-        return state._replace(model=self.sgd.minimize(squared_error, state.model, samples, key))
+        target: Any = terms.value_target
+        return state.fit(squared_error, rollout, target - rollout.value, self.psi_sgd, key)

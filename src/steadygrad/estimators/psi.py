@@ -9,15 +9,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steadygrad.batches import Samples
 from steadygrad.estimators.base import PerRow, PerStep
 from steadygrad.estimators.reinforce import MovingAverage
-from steadygrad.optim import MinibatchSGD, Scalar, TrainState
+from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.distributions import Distribution, chosen
 from steadygrad.policies.layers import ACTIVATIONS, Dense
 from steadygrad.policies.networks import Network
 from steadygrad.policies.observations import Inputs
 from steadygrad.randomness import split
 from steadygrad.rollout import Action, Rollout
+from steadygrad.schedules import Scalar
 
 Continuous = Float[Array, "rows dimensions"]
 OfAction = Callable[[Continuous], PerRow]
@@ -42,8 +44,8 @@ def curvature(function: OfAction, action: Continuous) -> Continuous:
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The hidden layers of a ψ network."""
+class PsiLayers:
+    """The hidden layers of a ψ or Q network."""
 
     hidden: tuple[int, ...] = (100, 100)
     activation: str = "tanh"
@@ -55,6 +57,11 @@ class Shape:
         )
 
 
+def psi_sgd_field() -> Any:
+    """The field for how ψ or Q is fitted, with its default."""
+    return eqx.field(default_factory=lambda: MinibatchSGD(1e-3, 2, 8, max_grad_norm=0.5))
+
+
 class Mlp(eqx.Module):
     """Layers on the state, which the action joins at the last hidden one (Liu et al. 2018)."""
 
@@ -62,10 +69,10 @@ class Mlp(eqx.Module):
     action: Dense
     head: Dense
 
-    def __init__(self, example: Rollout, shape: Shape, key: PRNGKeyArray) -> None:
+    def __init__(self, example: Rollout, layers: PsiLayers, key: PRNGKeyArray) -> None:
         keys, inputs = split(key, 3), jax.tree.map(lambda x: x[0], example.observation)
-        *before, joined = shape.hidden
-        self.state = Network(inputs, tuple(before), joined, keys[0], activation=shape.activation)
+        *before, joined = layers.hidden
+        self.state = Network(inputs, tuple(before), joined, keys[0], activation=layers.activation)
         self.action = Dense(example.action.continuous.shape[-1], joined, 1.0, keys[1])
         self.head = Dense(joined, 1, HEAD_GAIN, keys[2])
 
@@ -79,8 +86,8 @@ class Linear(eqx.Module):
 
     q: Mlp
 
-    def __init__(self, example: Rollout, shape: Shape, key: PRNGKeyArray) -> None:
-        self.q = Mlp(example, shape, key)
+    def __init__(self, example: Rollout, layers: PsiLayers, key: PRNGKeyArray) -> None:
+        self.q = Mlp(example, layers, key)
 
     def __call__(self, observation: Inputs, policy: Distribution) -> OfAction:
         tangent = gradient_of(self.q(observation, policy), policy.mean)
@@ -93,9 +100,9 @@ class Quadratic(eqx.Module):
     network: Network
     root: Float[Array, " dimensions"]  # D^(-1/2)
 
-    def __init__(self, example: Rollout, shape: Shape, key: PRNGKeyArray) -> None:
+    def __init__(self, example: Rollout, layers: PsiLayers, key: PRNGKeyArray) -> None:
         dimensions = example.action.continuous.shape[-1]
-        self.network = shape.network(example, dimensions + 1, key)
+        self.network = layers.network(example, dimensions + 1, key)
         self.root = jnp.full(dimensions, 0.3 / dimensions**0.5, jnp.float32)
 
     def __call__(self, observation: Inputs, policy: Distribution) -> OfAction:
@@ -109,8 +116,8 @@ class Centred(eqx.Module):
 
     network: Network
 
-    def __init__(self, example: Rollout, shape: Shape, key: PRNGKeyArray) -> None:
-        self.network = shape.network(example, 2 * example.action.continuous.shape[-1], key)
+    def __init__(self, example: Rollout, layers: PsiLayers, key: PRNGKeyArray) -> None:
+        self.network = layers.network(example, 2 * example.action.continuous.shape[-1], key)
 
     def __call__(self, observation: Inputs, policy: Distribution) -> OfAction:
         k, h = jnp.split(self.network(observation), 2, axis=-1)
@@ -125,7 +132,7 @@ class Centred(eqx.Module):
 FORMS = {"linear": Linear, "quadratic": Quadratic, "mlp": Mlp, "centred": Centred}
 
 
-class InState(NamedTuple):
+class PsiAtStates(NamedTuple):
     """ψ(s, ·) for a batch of states: a function of the continuous actions plus a table."""
 
     continuous: OfAction
@@ -140,21 +147,29 @@ class Psi(eqx.Module):
     table: Network | None
     centred: bool = eqx.field(static=True)
 
-    def __init__(self, form: Form, example: Rollout, shape: Shape, key: PRNGKeyArray) -> None:
+    def __init__(self, form: Form, example: Rollout, layers: PsiLayers, key: PRNGKeyArray) -> None:
         keys, (choices, options) = split(key), example.policy.probabilities.shape[-2:]
         gaussian = example.action.continuous.shape[-1] > 0
-        self.form = FORMS[form](example, shape, keys[0]) if gaussian else None
-        self.table = shape.network(example, choices * options, keys[1]) if choices else None
+        self.form = FORMS[form](example, layers, keys[0]) if gaussian else None
+        self.table = layers.network(example, choices * options, keys[1]) if choices else None
         self.centred = form == "centred"
 
-    def __call__(self, observation: Inputs, policy: Distribution, unit: Scalar = 1.0) -> InState:
+    def __call__(
+        self, observation: Inputs, policy: Distribution, unit: Scalar = 1.0
+    ) -> PsiAtStates:
         table = jnp.zeros_like(policy.log_probabilities)
         if self.table is not None:
             table = self.table(observation).reshape(table.shape)
         if self.centred:
             table -= (policy.probabilities * table).sum(-1, keepdims=True)
         form = self.form(observation, policy) if self.form else lambda a: a.sum(-1)
-        return InState(lambda a: unit * form(a), unit * table)
+        return PsiAtStates(lambda a: unit * form(a), unit * table)
+
+
+def squared_error(
+    psi: PsiAtStates, policy: Distribution, action: Action, advantage: PerRow
+) -> PerRow:
+    return (advantage - psi(action)) ** 2
 
 
 class LearnedPsi(NamedTuple):
@@ -164,19 +179,34 @@ class LearnedPsi(NamedTuple):
     mean_square: MovingAverage
 
     @classmethod
-    def fresh(
-        cls, form: Form, example: Rollout, shape: Shape, sgd: MinibatchSGD, key: PRNGKeyArray
+    def create(
+        cls, form: Form, example: Rollout, layers: PsiLayers, sgd: MinibatchSGD, key: PRNGKeyArray
     ) -> "LearnedPsi":
-        psi = Psi(form, example, shape, key)
-        return cls(TrainState.create(psi, sgd.optimizer), MovingAverage.empty())
+        psi = Psi(form, example, layers, key)
+        return cls(sgd.init(psi), MovingAverage.empty())
 
     @property
     def unit(self) -> Float[Array, ""]:
         """0 before any data, which makes ψ exactly 0."""
         return jnp.sqrt(self.mean_square.mean)
 
-    def __call__(self, observation: Inputs, policy: Distribution) -> InState:
+    def __call__(self, observation: Inputs, policy: Distribution) -> PsiAtStates:
         return self.model.module(observation, policy, self.unit)
+
+    def fit(
+        self,
+        loss: Callable[[PsiAtStates, Distribution, Action, PerRow], PerRow],
+        rollout: Rollout,
+        advantage: PerStep,
+        sgd: MinibatchSGD,
+        key: PRNGKeyArray,
+    ) -> "LearnedPsi":
+        """Lower the mean of `loss(ψ, policy, action, Â)` over the rollout's steps."""
+        psi, target = self.rescaled(rollout, advantage)
+        rows = rollout.observation, rollout.policy, rollout.action, target
+        samples = Samples.from_rollout(rollout, rows)
+        model = sgd.minimize(lambda f, row: loss(f(*row[:2]), *row[1:]), psi.model, samples, key)
+        return psi._replace(model=model)
 
     def rescaled(self, rollout: Rollout, advantage: PerStep) -> tuple["LearnedPsi", PerStep]:
         """Follow the size of the advantages, and give them in that unit as targets."""

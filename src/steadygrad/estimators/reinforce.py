@@ -1,8 +1,8 @@
 """REINFORCE (Williams 1992): weights from the rewards of whole episodes, less a baseline."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -29,20 +29,23 @@ class MovingAverage(NamedTuple):
         return MovingAverage(self.mean + (value - self.mean) / mass, mass)
 
 
-@dataclass
-class Reinforce(Estimator):
+class Reinforce(Estimator, eqx.Module):
     """Ψ_t = G_t − b, where G_t = Σ_{k≥t} γ^(k−t) r_k. It never bootstraps.
 
     With `total`, the rewards before t are added too, so that at γ = 1 every step has the
     episode's return. They are not discounted: that keeps the mean gradient that of G_t.
     """
 
-    baseline: Baseline = "none"
-    total: bool = False
+    baseline: Baseline = eqx.field(default="none", static=True)
+    total: bool = eqx.field(default=False, static=True)
     whole_episodes = True
 
-    def __post_init__(self) -> None:
-        self.uses_critic = self.baseline == "value"
+    @property
+    def uses_critic(self) -> bool:  # type: ignore[override]
+        return self.baseline == "value"
+
+    def learns(self) -> bool:
+        return self.baseline == "running" or type(self).refit is not Reinforce.refit
 
     def init(self, example: Rollout, key: PRNGKeyArray) -> MovingAverage | None:
         return MovingAverage.empty() if self.baseline == "running" else None

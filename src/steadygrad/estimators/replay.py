@@ -1,18 +1,21 @@
-"""A ring buffer of recent steps."""
+"""A ring buffer of recent steps, and TD learning of a Q from them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from steadygrad.batches import Samples
+from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.normalizers import Normalizers
 from steadygrad.policies.observations import Inputs, restandardized, unstandardized
-from steadygrad.randomness import symmetric_uniform
+from steadygrad.randomness import split, symmetric_uniform
 from steadygrad.rollout import Rollout
 
 MINIBATCH = 128
+TARGET_RATE = 0.02
 
 
 class Transition(NamedTuple):
@@ -66,6 +69,41 @@ class Replay(NamedTuple):
             later=restandardized(moments, later),
         )
         return Samples.whole(rows)
+
+
+class ReplayedQ(NamedTuple):
+    q: TrainState
+    target: Float[Array, " weights"]  # of the target network, which follows Q slowly
+    replay: Replay
+
+    @classmethod
+    def create(cls, network: Any, sgd: MinibatchSGD, example: Rollout, size: int) -> "ReplayedQ":
+        q = sgd.init(network)
+        return cls(q, q.weights, Replay.empty(example, size))
+
+    def learn(
+        self,
+        rollout: Rollout,
+        td_loss: Callable[[Any, Any, Transition, PRNGKeyArray], Float[Array, " rows"]],
+        sgd: MinibatchSGD,
+        key: PRNGKeyArray,
+        lookahead: int = 1,
+        recency: int = 1,
+    ) -> "ReplayedQ":
+        """Store the rollout, then lower `td_loss(Q, target network, transitions, key)`."""
+        replay = self.replay.add(rollout, lookahead)
+
+        def step(carry: tuple[Any, Any], key: PRNGKeyArray) -> tuple[tuple[Any, Any], None]:
+            (q, target), (rows_key, loss_key) = carry, split(key)
+
+            def loss(network: Any, rows: Transition) -> tuple[Array, None]:
+                return rows.acted * td_loss(network, q.at(target), rows, loss_key), None
+
+            moved, _ = sgd.step(q, loss, replay.sample(rows_key, recency))
+            return (moved, target + TARGET_RATE * (moved.weights - target)), None
+
+        keys = split(key, sgd.epochs * sgd.minibatches)
+        return ReplayedQ(*jax.lax.scan(step, (self.q, self.target), keys)[0], replay)
 
 
 def _rows(rollout: Rollout, lookahead: int) -> tuple[Transition, Bool[Array, " rows"]]:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from steadygrad.optim import Scalar
+from steadygrad.schedules import Scalar
 
 Sequence = Float[Array, "time *envs"]
 Flags = Bool[Array, "time *envs"]
@@ -20,31 +20,6 @@ def discounted_sum(x: Sequence, discount: Scalar, ended: Flags) -> Sequence:
         return total, total
 
     return jax.lax.scan(step, jnp.zeros(x.shape[1:], x.dtype), (x, ended), reverse=True)[1]
-
-
-def td_errors(
-    rewards: Sequence, values: Sequence, next_values: Sequence, terminated: Flags, gamma: Scalar
-) -> Sequence:
-    """δ_t = r_t + γ V(s_{t+1}) − V(s_t), with no V(s_{t+1}) after a termination."""
-    return rewards + jnp.where(terminated, 0, gamma * next_values) - values
-
-
-def gae(
-    rewards: Sequence,
-    values: Sequence,
-    next_values: Sequence,
-    terminated: Flags,
-    truncated: Flags,
-    gamma: Scalar,
-    lam: Scalar,
-) -> Sequence:
-    """Â_t = Σ_l (γλ)^l δ_{t+l} (Schulman et al. 2016).
-
-    A truncation ends the sum but still bootstraps, so `next_values` must come from the
-    episode's real last observation, not from the first of the next episode.
-    """
-    deltas = td_errors(rewards, values, next_values, terminated, gamma)
-    return discounted_sum(deltas, gamma * lam, terminated | truncated)
 
 
 def location_and_scale(

@@ -3,7 +3,7 @@
 g = u_t · Σ_l (γλ)^l (δ_{t+l} − ψ_{t+l}) + ∇θ E_a ψ(s_t, a)
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,26 +12,26 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.batches import Samples
 from steadygrad.estimators.base import PerRow, PerStep, Step
-from steadygrad.estimators.control_variate import ControlVariate, Correction, psi_and_correction
+from steadygrad.estimators.control_variate import ControlVariate
 from steadygrad.estimators.psi import LearnedPsi, Psi
 from steadygrad.estimators.returns import discounted_sum
-from steadygrad.optim import MinibatchSGD, Scalar
+from steadygrad.estimators.stein import Correction, psi_and_correction
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.rollout import Rollout
+from steadygrad.schedules import Scalar
 
 
-@dataclass
 class Trajectory(ControlVariate):
     """ψ has mean 0 in every state, so subtracting it at later steps needs no correction.
 
     That removes the noise of future actions, which Stein's identity alone cannot reach.
     """
 
-    lam: Scalar  # the base estimator's λ: 1 for rewards to go
+    lam: Scalar = 1.0  # the base estimator's λ: 1 for rewards to go
 
     def init_control(self, example: Rollout, key: PRNGKeyArray) -> LearnedPsi:
-        return LearnedPsi.fresh("centred", example, self.shape, self.sgd, key)
+        return LearnedPsi.create("centred", example, self.layers, self.psi_sgd, key)
 
     def control(
         self, state: LearnedPsi, rollout: Rollout, advantage: PerStep
@@ -68,7 +68,5 @@ class Trajectory(ControlVariate):
         rows = jax.tree.map(
             lambda x: x.swapaxes(0, 1), (steps, target, rollout.ended, rollout.valid)
         )
-        samples = Samples(rows, jnp.arange(num_envs), 0, num_envs, num_envs)
-        minibatches = min(self.sgd.minibatches, num_envs)
-        sgd = MinibatchSGD(self.sgd.optimizer, self.sgd.epochs, minibatches)
-        return state._replace(model=sgd.minimize(loss, state.model, samples, key))
+        sgd = replace(self.psi_sgd, minibatches=min(self.psi_sgd.minibatches, num_envs))
+        return state._replace(model=sgd.minimize(loss, state.model, Samples.whole(rows), key))

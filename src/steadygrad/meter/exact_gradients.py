@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 
 from steadygrad.envs.jax.base import CompiledEnv
 from steadygrad.envs.jax.exact import LQG, Bandit, Chain, GaussianBandit
-from steadygrad.optim import Optimizer, TrainState, Vector
+from steadygrad.optim import TrainState, Vector
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.networks import Network
@@ -43,7 +43,7 @@ def exact_gradient(
     env: CompiledEnv, agent: Agent, gamma: float, discounted: bool
 ) -> tuple[Vector, Bool[Array, ""]]:
     """The gradient per episode, and whether it holds: observations far from the mean spoil it."""
-    actor = TrainState.create(agent.actor, Optimizer())
+    actor = TrainState.create(agent.actor)
 
     def total(weights: Vector) -> tuple[Array, Any]:
         q, holds = _METHODS[type(env)](env, agent._replace(actor=actor.at(weights)), gamma)

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from steadygrad import preprocessing
 from steadygrad.meter.rows import MeterRows
-from steadygrad.optim import Optimizer, TrainState
+from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.agent import Actor, Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.normalizers import Moments, Normalizers
 from steadygrad.policies.observations import Inputs, numbers
 from steadygrad.randomness import split
 from steadygrad.rollout import Rollout
-from steadygrad.training import assessment
 
 
 class _Preceded(eqx.Module):
@@ -43,7 +43,7 @@ class Frozen(NamedTuple):
     def fresh(cls, lineup: MeterRows, stored: Flat[Agent] | None, key: PRNGKeyArray) -> Self:
         """Without a stored policy, it is the one that training starts from with this key."""
         agent = lineup.architecture.build(split(key)[0], lineup.shared.init_std)
-        critic = TrainState.create(agent.critic, Optimizer())
+        critic = MinibatchSGD().init(agent.critic)
         task = lineup.environment.task
         features = numbers(task.observations, task.blank_observation()).size  # type: ignore[arg-type]
         policy = (stored.tree if stored else agent)._replace(critic=None)
@@ -57,7 +57,9 @@ class Frozen(NamedTuple):
             inputs = inputs.update(rows.reshape(raw.valid.size, -1), raw.valid.ravel())
         if shared.normalize_rewards:
             start, task = jnp.zeros_like(raw.reward[0]), agent.actor.task
-            seen, _ = assessment.observe(Normalizers(None, returns), start, raw, task, shared.gamma)
+            seen, _ = preprocessing.update_normalizers(
+                Normalizers(None, returns), start, raw, task, shared.gamma
+            )
             returns = seen.returns or returns
         return self._replace(inputs=inputs, returns=returns)
 
@@ -77,7 +79,7 @@ class Frozen(NamedTuple):
     def scaled(
         self, raw: Rollout, gamma: float, reset_at_reward: Bool[Array, ""] | bool
     ) -> Rollout:
-        rollout = assessment.normalized(raw, self.agent, gamma, reset_at_reward)  # type: ignore[arg-type]
+        rollout = preprocessing.normalize(raw, self.agent, gamma, reset_at_reward)  # type: ignore[arg-type]
         seen, last = self._mapped(rollout.observation), self._mapped(rollout.last_observation)
         return replace(rollout, observation=seen, last_observation=last)
 

@@ -1,4 +1,4 @@
-"""The meter's compiled functions. They call the code that training calls."""
+"""The meter's compiled functions. Each row is an Algorithm, held at a frozen policy."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,21 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from steadygrad import preprocessing
+from steadygrad.algorithm import Algorithm
 from steadygrad.batches import Samples
 from steadygrad.compiling import jit_for_one_core
 from steadygrad.estimators.base import Terms, checked_terms
-from steadygrad.estimators.reinforce import Reinforce
 from steadygrad.meter.frozen import Frozen
 from steadygrad.meter.rows import MeterRows
-from steadygrad.optim import MinibatchSGD, Optimizer, Scalar, TrainState, Vector
+from steadygrad.optim import MinibatchSGD, TrainState, Vector
 from steadygrad.randomness import Stream, key_for, split
-from steadygrad.recipes import build
-from steadygrad.recipes.checks import is_pathwise
+from steadygrad.recipes.conditions import learns_psi
 from steadygrad.recipes.settings import Recipe
 from steadygrad.rollout import Rollout
-from steadygrad.spaces.task import Task
-from steadygrad.training import assessment
-from steadygrad.updates.surrogate import Objective, Row
+from steadygrad.schedules import Scalar
 
 Keys = UInt32[Array, "streams 2"]
 
@@ -40,7 +38,7 @@ class Gradients(NamedTuple):
 
 
 class SharedCritic:
-    """What the rows have in common."""
+    """Fits the V that all rows share, and applies it."""
 
     def __init__(self, lineup: MeterRows, minibatches: int) -> None:
         self.lineup, self.minibatches = lineup, minibatches
@@ -52,28 +50,36 @@ class SharedCritic:
 
     def _view(self, frozen: Frozen, raw: Rollout, reset_at_reward: bool) -> Rollout:
         rollout = frozen.scaled(raw, self.lineup.shared.gamma, reset_at_reward)
-        return assessment.valued(rollout, frozen.agent)
+        return preprocessing.with_values(rollout, frozen.agent)
 
     def _fit_critic(
         self, frozen: Frozen, raw: Rollout, share: Scalar, keys: Keys, number: int
     ) -> TrainState:
-        rollout = frozen.scaled(raw, self.lineup.shared.gamma, False)
-        returns = Reinforce().weigh(None, rollout).weight
-        optimizer = Optimizer("adam", share * self.lineup.value_rate, MAX_GRAD_NORM)
-        sgd = MinibatchSGD(optimizer, 1, self.minibatches)
+        rollout = self._view(frozen, raw, False)
+        sgd = MinibatchSGD(
+            share * self.lineup.value_rate, 1, self.minibatches, "adam", MAX_GRAD_NORM
+        )
+        reference = self.lineup.algorithm(self.lineup.reference).replace(critic_sgd=sgd)
+        returns = reference.estimator.weigh(None, rollout).value_target
         key = key_for(keys, Stream.MINIBATCHES, number)
-        return assessment.fit_critic(frozen.critic, rollout, returns, sgd, key)
+        return reference.fit_critic(frozen.critic, rollout, returns, key)
 
 
 class Probe:
     """One row: its estimator, and the state that the estimator has learned."""
 
     def __init__(
-        self, recipe: Recipe, rate: float, task: Task, minibatches: int, keys: Keys, splits: bool
+        self,
+        recipe: Recipe,
+        algorithm: Algorithm,
+        rate: float,
+        minibatches: int,
+        keys: Keys,
+        splits: bool,
     ) -> None:
         self.recipe, self.minibatches, self.keys, self.splits = recipe, minibatches, keys, splits
-        self.estimator, self.rate, self.task = build.estimator(recipe, task), rate, task
-        self.minibatches *= PATHWISE_STEPS if is_pathwise(recipe) else 1
+        self.algorithm, self.estimator, self.rate = algorithm, algorithm.estimator, rate
+        self.minibatches *= PATHWISE_STEPS if self.estimator.off_policy else 1
         self.state: Any = None
         self._refit, self._gradients = (
             jit_for_one_core(self._refitted),
@@ -114,12 +120,11 @@ class Probe:
     def _refitted(
         self, state: Any, frozen: Frozen, view: Rollout, lr: Scalar, keys: Keys, number: int
     ) -> Any:
-        schedule = {"psi_lr": lr, "psi_epochs": 1, "psi_minibatches": self.minibatches}
-        recipe = self.recipe.model_copy(update=schedule | {"max_grad_norm": MAX_GRAD_NORM})
-        key = key_for(keys, Stream.MINIBATCHES, number)
-        return build.estimator(recipe, self.task).refit(
-            state, *self._weighed(state, view), frozen.actor, key
-        )
+        algorithm, key = self.algorithm, key_for(keys, Stream.MINIBATCHES, number)
+        if learns_psi(self.recipe):
+            passes = {"psi_epochs": 1, "psi_minibatches": self.minibatches}
+            algorithm = algorithm.replace(psi_lr=lr, max_grad_norm=MAX_GRAD_NORM, **passes)
+        return algorithm.estimator.refit(state, *self._weighed(state, view), frozen.actor, key)
 
     def _differentiate(
         self,
@@ -133,15 +138,12 @@ class Probe:
         if self.recipe.fit_first:
             state, view = self._fitted_first(state, frozen, view, keys, number)
         view, terms = self._weighed(state, view)
-        samples = Samples.from_rollout(
-            view, Row.from_rollout(view, terms, "none", self.recipe.discount_gradient)
-        )
-        num_envs, unit = len(times), frozen.returns.magnitude()
-        objective = Objective(self.estimator, state, samples, num_envs)
-        actor = TrainState.create(frozen.actor, Optimizer())
+        surrogate = self.algorithm.surrogate(state, view, terms)
+        samples, num_envs, unit = surrogate.samples, len(times), frozen.returns.magnitude()
+        actor = TrainState.create(frozen.actor)
 
         def of_step(index: Int[Array, ""]) -> Vector:
-            return unit * objective.estimate(actor, Samples(samples.rows, index[None], 0, 1, 1))
+            return unit * surrogate.estimate(actor, Samples(samples.rows, index[None], 0, 1, 1))
 
         steps = None
         if self.splits:  # one program serves both uses, which saves compiling `weigh` twice
@@ -150,7 +152,7 @@ class Probe:
                 lambda: jnp.zeros((num_envs, len(actor.weights)), jnp.float32),
                 lambda: jax.vmap(of_step)(times * num_envs + jnp.arange(num_envs)),
             )
-        return Gradients(unit * objective.estimate(actor, samples) / objective.divisor, steps)
+        return Gradients(unit * surrogate.estimate(actor, samples) / surrogate.divisor, steps)
 
     def _fitted_first(
         self, state: Any, frozen: Frozen, view: Rollout, keys: Keys, number: int
@@ -159,8 +161,6 @@ class Probe:
         critic_key, key = split(key_for(keys, Stream.MINIBATCHES, number))
         if self.estimator.uses_critic:
             target = self._weighed(state, view)[1].value_target
-            assert target is not None
-            sgd = build.critic_sgd(self.recipe)
-            critic = assessment.fit_critic(frozen.critic, view, target, sgd, critic_key)
-            view = assessment.valued(view, frozen._replace(critic=critic).agent)
+            critic = self.algorithm.fit_critic(frozen.critic, view, target, critic_key)
+            view = preprocessing.with_values(view, frozen._replace(critic=critic).agent)
         return self.estimator.refit(state, *self._weighed(state, view), frozen.actor, key), view

@@ -25,9 +25,10 @@ from steadygrad.meter.split import Split, SplitSums
 from steadygrad.meter.statistics import GradientSums
 from steadygrad.policies.flat import Flat
 from steadygrad.randomness import Stream, generator, key_for, key_table
+from steadygrad.recipes.settings import Recipe
 from steadygrad.rollout import Rollout
-from steadygrad.threads import thread_pool
 from steadygrad.training.devices import machine
+from steadygrad.training.devices.threads import thread_pool
 from steadygrad.user_code.loading import cannot_compile
 
 Outcome = TypeVar("Outcome")
@@ -117,11 +118,12 @@ class _Meter:
 
         minibatches = max(1, steps_in(self.example) // MINIBATCH_ROWS)
         self.bench = SharedCritic(lineup, minibatches)
-        probe = partial(
-            Probe, task=lineup.environment.task, minibatches=minibatches, keys=batches.keys
-        )
+
+        def probe(row: Recipe, rate: float, splits: bool) -> Probe:
+            return Probe(row, lineup.algorithm(row), rate, minibatches, batches.keys, splits)
+
         rates = zip(lineup.rows, lineup.psi_rates, strict=True)
-        self.rows = [probe(row, rate, splits=splits) for row, rate in rates]
+        self.rows = [probe(row, rate, splits) for row, rate in rates]
         reference = probe(lineup.reference, 0.0, splits=False)
         self.probes = self.rows + [reference] * (self.target.gradient is None)
 

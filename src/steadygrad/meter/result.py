@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from steadygrad.meter.error_plot import error_plot
-from steadygrad.meter.rows import IN_STEPS, MeterRows
+from steadygrad.meter.rows import MeterRows
 from steadygrad.meter.split import Split
 from steadygrad.meter.statistics import LEVEL, Estimate, Score
+from steadygrad.recipes.settings import SETTINGS
 from steadygrad.recipes.values import as_text
 from steadygrad.reports.plots import png_bytes
 from steadygrad.reports.tables import Cell, Result, Table, format_cell
@@ -15,17 +16,6 @@ from steadygrad.runs.files import write_atomically, write_json, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# Settings of how training moves the policy or fits V and ψ. fit_first uses the second kind.
-_OF_UPDATES = (
-    *(*IN_STEPS, "normalize", "update", "optimizer", "lr", "epochs", "minibatches", "clip"),
-    *("entropy", "target_kl", "cg_steps", "damping", "value_coef", "shared_trunk"),
-    *("std", "warm_up"),
-)
-_OF_FITTING = (
-    *("critic_epochs", "critic_minibatches", "max_grad_norm"),
-    *("psi_epochs", "psi_minibatches"),
-)
 
 
 class Spent(NamedTuple):
@@ -146,7 +136,8 @@ class Reading(Result):
             key: None
             for recipe in lineup.asked
             for key in recipe.given
-            if key in _OF_UPDATES or (key in _OF_FITTING and not recipe.fit_first)
+            if SETTINGS[key].use == "update"
+            or (SETTINGS[key].use == "fit" and not recipe.fit_first)
         }:
             notes.append(f"Only training uses {', '.join(unused)}.")
         if self.folder:

@@ -5,20 +5,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from steadygrad.algorithm import Learner
+from steadygrad.algorithm import Algorithm
 from steadygrad.envs.batch_shape import BatchShape
 from steadygrad.envs.environment import Environment
 from steadygrad.errors import InputError
 from steadygrad.meter.fitting import PSI_RATE, VALUE_RATE
 from steadygrad.policies.agent import Architecture
-from steadygrad.recipes import build
-from steadygrad.recipes.checks import is_pathwise
+from steadygrad.recipes.build import build
+from steadygrad.recipes.conditions import is_pathwise
 from steadygrad.recipes.defaults import resolve
-from steadygrad.recipes.settings import Recipe
+from steadygrad.recipes.settings import SETTINGS, Recipe
 from steadygrad.recipes.values import as_text
 from steadygrad.runs.folder import find_run
+from steadygrad.runs.history import Budget
 from steadygrad.training.devices import machine
-from steadygrad.training.state import NUMERIC
 from steadygrad.training.warm_start import ACTOR, WarmStart
 
 BATCH_EPISODES = 16
@@ -79,7 +79,7 @@ class MeterRows:
             if not set_by_run and any(key in recipe.given for recipe in recipes):
                 _agreed(key, {str(row): getattr(row, key) for row in rows}, shared)
         for row in rows:
-            machine.seeds_that_fit(Learner(row, task, environment.compiled, "steps"))
+            machine.seeds_that_fit(row, _algorithm(row, environment))
 
         def rates(key: str) -> dict[str, Any]:
             """Those given for the meter's fitting. Under fit_first, a rate is for each batch."""
@@ -123,18 +123,22 @@ class MeterRows:
                 del settings[key]
         return settings
 
+    def algorithm(self, row: Recipe) -> Algorithm:
+        return _algorithm(row, self.environment)
+
     @cached_property
     def plan(self) -> BatchShape:
-        return build.plan(self.shared, self.environment.task)
+        return self.algorithm(self.shared).batch_shape
 
     @cached_property
     def architecture(self) -> Architecture:
-        return replace(build.architecture(self.shared, self.environment.task), critic="separate")
+        return replace(self.algorithm(self.shared).architecture, critic="separate")
 
     @cached_property
     def reference(self) -> Recipe:
         """Rewards to go less V, which is unbiased whatever V is."""
         plain = {"weight": "to-go", "baseline": "value", "control": "none", "estimator": None}
+        plain |= {"update": "plain"}
         off = dict.fromkeys(("fit_first", "reset_at_reward"), False)
         return self.shared.model_copy(update=plain | off | {"label": "the reference"})
 
@@ -150,7 +154,20 @@ def _agreed(key: str, values: dict[str, Any], shared: str) -> Any:
     return value
 
 
+def _algorithm(row: Recipe, environment: Environment) -> Algorithm:
+    algorithm = build(row, environment.task, Budget(1, "steps"), environment.compiled)
+    return algorithm.replace(normalize="none").at()
+
+
 def _at_start(recipe: Recipe) -> Recipe:
-    starts = {key: value[0] for key in NUMERIC if isinstance(value := getattr(recipe, key), tuple)}
+    def start(value: Any) -> Any:
+        return value[0] if isinstance(value, tuple) else float(value(0))
+
+    schedules = (key for key in SETTINGS if key.endswith("_lr"))
+    starts = {
+        key: start(x)
+        for key in schedules
+        if not isinstance(x := getattr(recipe, key), float | None)
+    }
     # V and ψ come from the meter's own fitting, and fit_first carries on from Adam's state there.
     return recipe.model_copy(update=starts | {"optimizer": "adam"})

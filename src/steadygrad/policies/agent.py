@@ -85,14 +85,14 @@ class Architecture:
     """The shape of an agent: enough to rebuild it around stored weights."""
 
     task: Task
-    network: str | NetworkFactory
-    hidden: tuple[int, ...]
-    critic_hidden: tuple[int, ...]
-    activation: str
-    layer_norm: bool | Literal["critic"]
-    critic: Literal["none", "separate", "shared"]
-    normalize_observations: bool | Literal["clipped"]
-    normalize_rewards: bool
+    network: str | NetworkFactory = "mlp"
+    hidden: tuple[int, ...] = (64, 64)
+    critic_hidden: tuple[int, ...] = (64, 64)
+    activation: str = "tanh"
+    layer_norm: bool | Literal["critic"] = False
+    critic: Literal["none", "separate", "shared"] = "separate"
+    normalize_observations: bool | Literal["clipped"] = True
+    normalize_rewards: bool = True
 
     def build(self, key: PRNGKeyArray, init_std: Float[Array, ""] | float = 1.0) -> Agent:
         task, (actor_key, critic_key) = self.task, split(key)

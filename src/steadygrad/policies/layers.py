@@ -1,13 +1,13 @@
 """Layers that work on a batch of rows."""
 
 import math
-from functools import partial, reduce
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steadygrad.policies.kernels import convolve, matmul
 from steadygrad.randomness import symmetric_uniform
 
 ACTIVATIONS = {
@@ -17,17 +17,6 @@ ACTIVATIONS = {
     "gelu": jax.nn.gelu,
     "silu": jax.nn.silu,
 }
-THIN, FEW, SMALL = 4, 8, 128
-# True while tracing a function that Python calls for each step.
-called_stepwise = jax.make_user_context(default_value=False)
-
-Image = Float[Array, "rows height width channels"]
-Kernel = Float[Array, "side side inputs outputs"]
-
-
-def on_xlas_cpu(rows: Array) -> bool:
-    """The number of rows is a symbol only in an export, whose runtime has kernels of its own."""
-    return jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(rows.shape[0])
 
 
 def initial_weights(key: PRNGKeyArray, shape: tuple[int, ...], gain: float) -> Float[Array, "..."]:
@@ -45,7 +34,7 @@ class Dense(eqx.Module):
         self.bias = jnp.zeros(outputs, jnp.float32)
 
     def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
-        return product(x, self.weight) + self.bias[None]
+        return matmul(x, self.weight) + self.bias[None]
 
 
 class Convolution(eqx.Module):
@@ -61,76 +50,4 @@ class Convolution(eqx.Module):
         self.stride = stride
 
     def __call__(self, x: Float[Array, "rows h w inputs"]) -> Float[Array, "rows h2 w2 outputs"]:
-        return _convolve(x, self.weight, self.stride) + self.bias[None, None, None]
-
-
-_slide = partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-
-
-def _convolve_forward(x: Image, kernel: Kernel, stride: int) -> Image:
-    (rows, height, width, channels), side = x.shape, len(kernel)
-    if side % stride or width % stride or not on_xlas_cpu(x):
-        return _slide(x, kernel, (stride, stride), "VALID")
-    # Reading each stride's columns as more channels moves no data, and suits the kernel better.
-    x = x.reshape(rows, height, width // stride, stride * channels)
-    kernel = kernel.reshape(side, side // stride, stride * channels, -1)
-    return _slide(x, kernel, (stride, 1), "VALID")
-
-
-def _convolve_backward(
-    stride: int, saved: tuple[Image, Kernel], cotangent: Image
-) -> tuple[Image, Kernel]:
-    # Inside a loop, XLA has a fast CPU kernel for this one layout, and JAX's own gradient uses
-    # others that are five times slower. The barriers keep the transposes from being folded in.
-    x, kernel = saved
-    barrier, side, spread = jax.lax.optimization_barrier, len(kernel), (stride, stride)
-    padding = [(side - 1, side - 1 + (size - side) % stride) for size in x.shape[1:3]]
-    flipped = barrier(kernel[::-1, ::-1].swapaxes(2, 3))
-    by_channel, by_place = barrier(x.swapaxes(0, 3)), barrier(jnp.moveaxis(cotangent, 0, 2))
-    kernel_gradient = barrier(_slide(by_channel, by_place, (1, 1), "VALID", rhs_dilation=spread))
-    x_gradient = _slide(cotangent, flipped, (1, 1), padding, lhs_dilation=spread)
-    return x_gradient, jnp.moveaxis(kernel_gradient[:, :side, :side], 0, 2)
-
-
-_convolve = jax.custom_vjp(_convolve_forward, nondiff_argnums=(2,))
-_convolve.defvjp(
-    lambda x, kernel, stride: (_convolve_forward(x, kernel, stride), (x, kernel)),
-    _convolve_backward,
-)
-
-
-def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Array, "rows o"]:
-    """x @ weight. On a CPU a matrix kernel takes longer to set up than a thin product to do."""
-    inputs, outputs = weight.shape
-    on_cpu = on_xlas_cpu(x)
-    if on_cpu and x.shape[0] == 1 and max(weight.shape) <= SMALL:
-        # XLA counts a loop's work once, and runs what looks this cheap on the calling thread.
-        # Waking another would take most of the time of `Policy.act`.
-        start = jnp.zeros(outputs, x.dtype)
-        return jax.lax.scan(lambda y, xw: (y + xw[0] * xw[1], None), start, (x[0], weight))[0][None]
-    if on_cpu and 0 < inputs <= THIN:
-        return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
-    if on_cpu and 0 < outputs <= THIN:
-        return jnp.stack([x @ weight[:, o] for o in range(outputs)], axis=1)
-    if on_cpu and x.shape[0] <= FEW and max(weight.shape) <= SMALL and not called_stepwise.value:
-        # With no call to a matrix library in it, a rollout's whole loop can become one function.
-        return jax.lax.map(lambda row: row @ weight, x)
-    return x @ weight
-
-
-def _product_backward(
-    saved: tuple[Float[Array, "rows i"], Float[Array, "i o"]], cotangent: Float[Array, "rows o"]
-) -> tuple[Float[Array, "rows i"], Float[Array, "i o"]]:
-    # XLA's fast CPU kernels cannot take a transposed left operand, and its fallback is half as
-    # fast. The barrier makes it copy the narrower operand instead of folding the transpose in.
-    x, weight = saved
-    barrier = jax.lax.optimization_barrier
-    narrow_output = weight.shape[1] < weight.shape[0]
-    weight_gradient = (
-        barrier(barrier(cotangent.T) @ x).T if narrow_output else barrier(x.T) @ cotangent
-    )
-    return _matmul(cotangent, weight.T), weight_gradient
-
-
-product = jax.custom_vjp(_matmul)
-product.defvjp(lambda x, weight: (_matmul(x, weight), (x, weight)), _product_backward)
+        return convolve(x, self.weight, self.stride) + self.bias[None, None, None]

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt8
 
 from steadygrad.errors import InputError
+from steadygrad.policies.kernels import map_images, matmul
 from steadygrad.policies.layers import (
     ACTIVATIONS,
     Convolution,
     Dense,
     initial_weights,
-    on_xlas_cpu,
-    product,
 )
 from steadygrad.policies.observations import Inputs, channels_last
 from steadygrad.randomness import split
@@ -30,7 +29,6 @@ NAMED_NETWORKS = ("mlp", "cnn", "karpathy")
 LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
 SMALLEST_LARGE_IMAGE = 36
-PIXELS_AT_ONCE = 2**18  # more spill a CPU's cache, and take three times as long each
 # A feature that barely varies at first is magnified by the normaliser, and would saturate a
 # full-sized first layer once the policy moves it.
 FIRST_LAYER_GAIN = 0.3
@@ -57,15 +55,9 @@ class Convolutions(eqx.Module):
         self.padding = tuple(max(field - n, (field - n) % jump) if padded else 0 for n in shape[:2])
 
     def __call__(self, image: Shaped[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
-        rows, *shape = image.shape
-        at_once = 1 << (max(PIXELS_AT_ONCE // math.prod(shape), 1).bit_length() - 1)
-        if not on_xlas_cpu(image) or rows <= at_once:
-            return self._see(image)
-        padded = jnp.pad(image, ((0, -rows % at_once), (0, 0), (0, 0), (0, 0)))
-        seen = jax.lax.map(lambda some: self._see(some), padded.reshape(-1, at_once, *shape))
-        return seen.reshape(len(padded), -1)[:rows]
+        return map_images(self._encode, image)
 
-    def _see(self, image: Shaped[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
+    def _encode(self, image: Shaped[Array, "rows h w channels"]) -> Float[Array, "rows features"]:
         x = _brightness(image) if image.dtype == jnp.uint8 else image
         if any(self.padding):
             x = jnp.pad(x, ((0, 0), *((0, extra) for extra in self.padding), (0, 0)))
@@ -137,7 +129,7 @@ class Karpathy(eqx.Module):
 
     def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
         change = (_flatten(inputs.images[0]).astype(jnp.float32) - 127) / 127
-        logit = product(jax.nn.relu(product(change, self.hidden)), self.head)
+        logit = matmul(jax.nn.relu(matmul(change, self.hidden)), self.head)
         return jnp.pad(logit, ((0, 0), (0, self.outputs - 1)))
 
 

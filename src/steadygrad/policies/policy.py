@@ -1,29 +1,36 @@
 """A trained policy, as its user calls it: raw observations in, legal actions out."""
 
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.errors import InputError
 from steadygrad.policies.actions import draw_noise
-from steadygrad.policies.agent import Agent
+from steadygrad.policies.agent import Agent, Decision
+from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.observations import from_origins
+from steadygrad.rollout import Action
 from steadygrad.spaces.layout import Arrays
 from steadygrad.spaces.parts import FLOAT32_MAX
+from steadygrad.spaces.task import Task
 
 
-def _command(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> tuple[Array, ...]:
+def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
     if noise is None:
         noise = jnp.zeros((len(observation[0]), agent.tree.actor.task.noise_size), jnp.float32)
-    return agent.tree.decide(observation, mask, noise).command
+    return agent.tree.decide(observation, mask, noise)
 
 
-_shared_command = jax.jit(_command)
+def _command(*arguments: Any) -> tuple[Array, ...]:
+    return _decide(*arguments).command
+
+
+_shared_decide, _shared_command = jax.jit(_decide), jax.jit(_command)
 
 
 @jax.jit
@@ -32,50 +39,78 @@ def _value(flat: Flat[Agent], observation: Any) -> Float[Array, " rows"]:
     return agent.value(agent.encode(observation)) * agent.normalizers.reward_unit
 
 
-@jax.jit
-def _probabilities(flat: Flat[Agent], observation: Any, mask: Any) -> Float[Array, "rows c o"]:
-    agent = flat.tree
-    legal = agent.actor.task.legal(observation, mask)
-    return agent.actor(agent.encode(observation), legal).probabilities
-
-
+@jax.tree_util.register_pytree_node_class
 class Policy:
     """Each method takes one observation, or a batch with one more leading axis.
 
-    The normalisers are part of the policy, and are frozen.
+    The normalisers are part of the policy, and are frozen. It is a pytree, and its methods work
+    under `jit`, `vmap`, `grad` and `jvp`, where they check shapes but not values.
     """
 
     def __init__(self, agent: Agent, seed: int | None = None) -> None:
-        self.agent, self.task = agent, agent.actor.task
-        self._flat = jax.device_put(Flat.from_tree(agent))
-        # Compiling the weights in halves the time of a call, and `act` is called again and again.
-        self._own_command = jax.jit(partial(_command, self._flat))
-        self._origins = jax.device_get(agent.normalizers.origins)
-        self._rng = np.random.default_rng(seed)
+        self._flat, self._rng = jax.device_put(Flat.from_tree(agent)), np.random.default_rng(seed)
 
-    def act(self, observation: Any, greedy: bool = False, mask: Any = None) -> Any:
-        """A member of the action space: a sample or, if greedy, the most likely."""
-        rows, single = self._rows(observation)
-        noise = self._noise(rows, None if greedy else self._rng)
-        command = self._own_command(rows, self._mask(mask, rows, single), noise)
+    @cached_property
+    def agent(self) -> Agent:
+        return self._flat.tree
+
+    @cached_property
+    def task(self) -> Task:
+        return self.agent.actor.task
+
+    def act(
+        self,
+        observation: Any,
+        greedy: bool = False,
+        mask: Any = None,
+        key: PRNGKeyArray | None = None,
+    ) -> Any:
+        """A member of the action space: a sample or, if greedy, the most likely.
+
+        With a `key`, the sample is a pure function of it.
+        """
+        if key is not None or self._is_traced(observation, mask):
+            if key is None and not greedy:
+                raise InputError("Under a JAX transformation, act needs a key or greedy=True.")
+            return self.sample(observation, None if greedy else key, mask)[0]
+        rows, mask, single = self._read(observation, mask)
+        command = self._own_command(rows, mask, self._noise(rows, None if greedy else self._rng))
         arrays = [np.asarray(part) for part in command]
         return self.task.actions.join([array[0] for array in arrays] if single else arrays)
 
-    def value(self, observation: Any) -> float | Float[np.ndarray, " rows"]:
+    def sample(
+        self, observation: Any, key: PRNGKeyArray | None, mask: Any = None
+    ) -> tuple[Any, Action]:
+        """An action for the environment, and the sample behind it. Without a key it is greedy."""
+        rows, mask, single = self._read(observation, mask)
+        if key is not None and not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+            key = jax.random.wrap_key_data(key)
+        noise = None if key is None else draw_noise(self.task, key, len(rows[0]))
+        command, action, *_ = _shared_decide(self._flat, rows, mask, noise)
+        return _unbatched((self.task.actions.nest(command), action), single)
+
+    def distribution(self, observation: Any, mask: Any = None) -> Distribution:
+        """The distribution of the action before it is rescaled and clipped."""
+        rows, mask, single = self._read(observation, mask)
+        return _unbatched(_shared_decide(self._flat, rows, mask, None).policy, single)
+
+    def value(self, observation: Any) -> Any:
         """The critic's estimate of the discounted return, in the environment's units."""
         if self.agent.critic is None:
             raise InputError("This policy was trained without a critic, so it has no value.")
         rows, single = self._rows(observation)
-        values = np.array(_value(self._flat, rows))
-        return float(values[0]) if single else values
+        values = _value(self._flat, rows)
+        if self._is_traced(values):
+            return _unbatched(values, single)
+        return float(np.asarray(values)[0]) if single else np.array(values)
 
     def probabilities(self, observation: Any, mask: Any = None) -> Any:
         """The probability of each option, lowest first. Several choices give a list of those."""
         if not self.task.choices:
             raise InputError("The actions are continuous, so they have no probabilities.")
-        rows, single = self._rows(observation)
-        table = np.array(_probabilities(self._flat, rows, self._mask(mask, rows, single)))
-        table = table[0] if single else table
+        rows, mask, single = self._read(observation, mask)
+        logs = _shared_decide(self._flat, rows, mask, None).policy.log_probabilities
+        table = _unbatched((jnp if self._is_traced(logs) else np).exp(logs), single)
         each = [table[..., choice, :size] for choice, size in enumerate(self.task.choices)]
         return each[0] if len(each) == 1 else each
 
@@ -85,34 +120,76 @@ class Policy:
         command = _shared_command(self._flat, rows, mask, self._noise(rows, rng))
         return tuple(map(np.asarray, command))
 
+    def tree_flatten(self) -> tuple[tuple[Flat[Agent]], None]:
+        return (self._flat,), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: tuple[Flat[Agent]]) -> Self:
+        policy = object.__new__(cls)
+        policy._flat, policy._rng = children[0], np.random.default_rng()
+        return policy
+
+    @cached_property
+    def _own_command(self) -> Any:
+        # Compiling the weights in halves the time of a call, and `act` is called again and again.
+        return jax.jit(partial(_command, self._flat))
+
+    @cached_property
+    def _origins(self) -> Any:
+        origins = self.agent.normalizers.origins
+        return origins if self._has_traced_weights else jax.device_get(origins)
+
+    @cached_property
+    def _has_traced_weights(self) -> bool:
+        return any(isinstance(array, jax.core.Tracer) for array in self._flat.arrays)
+
+    def _is_traced(self, *values: Any) -> bool:
+        leaves = jax.tree.leaves(values)
+        return self._has_traced_weights or any(isinstance(x, jax.core.Tracer) for x in leaves)
+
     def _noise(self, rows: Arrays, rng: np.random.Generator | None) -> Any:
         return None if rng is None else draw_noise(self.task, rng, len(rows[0]))
 
-    def _rows(self, observation: Any) -> tuple[Arrays, bool]:
+    def _rows(self, observation: Any) -> tuple[Any, bool]:
+        """The observation as a batch, and whether it was a single one."""
         layout = self.task.observations
         first = layout.parts[0]
         try:
             single = np.ndim(first.pick(observation)) <= len(first.shape)
         except ValueError:  # it is ragged or lacks a part, which `split` puts into words
             single = True
-        try:
-            arrays = layout.split(observation, batch_ndim=0 if single else 1)
-        except InputError as error:
-            raise InputError(f"The observation does not fit this policy: {error}") from None
-        if not all((abs(x) <= FLOAT32_MAX).all() for x in arrays if x.dtype.kind == "f"):
-            raise InputError("The observation holds NaN or infinity.")
-        rows = tuple(array[None] for array in arrays) if single else arrays
+        arrays: Any
+        if self._is_traced(observation):
+            arrays = list(map(jnp.asarray, layout.leaves(observation)))
+            for part, array in zip(layout.parts, arrays, strict=True):
+                if array.shape[0 if single else 1 :] != part.shape:
+                    raise InputError(f"The observation has shape {array.shape}, not {part.shape}.")
+        else:
+            try:
+                arrays = layout.split(observation, batch_ndim=0 if single else 1)
+            except InputError as error:
+                raise InputError(f"The observation does not fit this policy: {error}") from None
+            if not all((abs(x) <= FLOAT32_MAX).all() for x in arrays if x.dtype.kind == "f"):
+                raise InputError("The observation holds NaN or infinity.")
+        rows = [array[None] for array in arrays] if single else arrays
         return from_origins(layout, self._origins, rows), single
 
-    def _mask(self, mask: Any, rows: Arrays, single: bool) -> Any:
-        task = self.task
+    def _read(self, observation: Any, mask: Any) -> tuple[Any, Any, bool]:
+        task, (rows, single) = self.task, self._rows(observation)
         if mask is None and task.masked:
             raise InputError("This policy was trained with action masks. Pass mask=.")
+        if mask is not None and self._is_traced(mask):
+            return rows, jnp.asarray(mask, bool).reshape(len(rows[0]), -1), single
         if mask is not None:
             mask = task.actions.read_mask(mask, batch_ndim=0 if single else 1)
             mask = mask[None] if single else mask
             if len(mask) != len(rows[0]):
                 raise InputError(f"There are {len(rows[0])} observations but {len(mask)} masks.")
-        if task.mask_parts and not task.actions.leaves_a_choice(task.legal(rows, mask)):  # type: ignore[arg-type]
+        checked = task.mask_parts and not self._is_traced(rows)
+        if checked and not task.actions.leaves_a_choice(task.legal(rows, mask)):  # type: ignore[arg-type]
             raise InputError("The observation's action mask leaves no legal action.")
-        return mask
+        return rows, mask, single
+
+
+def _unbatched(tree: Any, single: bool) -> Any:
+    return jax.tree.map(lambda rows: rows[0], tree) if single else tree

@@ -1,101 +1,110 @@
-"""From a resolved recipe to the objects that it describes."""
+"""From a resolved recipe to the Algorithm that it describes."""
 
-from steadygrad.envs.batch_shape import BatchShape
-from steadygrad.estimators.base import Estimator
-from steadygrad.estimators.gae import GAE
-from steadygrad.estimators.learned_q import LearnedQ
-from steadygrad.estimators.pathwise import Pathwise
-from steadygrad.estimators.psi import Shape
-from steadygrad.estimators.qprop import QProp
-from steadygrad.estimators.reinforce import Reinforce
-from steadygrad.estimators.stein import Stein
-from steadygrad.estimators.trajectory import Trajectory
-from steadygrad.optim import MinibatchSGD, Optimizer
-from steadygrad.policies.actions import limits
-from steadygrad.policies.agent import Architecture
-from steadygrad.recipes.checks import is_pathwise, uses_critic
-from steadygrad.recipes.settings import Recipe
-from steadygrad.spaces.task import Task
-from steadygrad.updates.base import UpdateRule
-from steadygrad.updates.kl_penalty import KLPenalty
-from steadygrad.updates.off_policy import OffPolicy
-from steadygrad.updates.ppo import PPO
-from steadygrad.updates.trpo import TRPO
-from steadygrad.updates.vanilla import Vanilla
-
-# By the time that these run, each schedule has become the number that it has reached.
 # mypy: disable-error-code="arg-type"
 
+from steadygrad.algorithm import Algorithm
+from steadygrad.envs.batch_shape import BatchShape
+from steadygrad.envs.jax.base import CompiledEnv
+from steadygrad.estimators import (
+    GAE,
+    LearnedQ,
+    Pathwise,
+    PsiLayers,
+    QProp,
+    Reinforce,
+    Stein,
+    Trajectory,
+)
+from steadygrad.estimators.base import Estimator
+from steadygrad.optim import MinibatchSGD
+from steadygrad.policies.actions import limits
+from steadygrad.policies.agent import Architecture
+from steadygrad.recipes.conditions import is_pathwise, uses_critic
+from steadygrad.recipes.settings import Recipe
+from steadygrad.runs.history import Budget
+from steadygrad.schedules import as_schedule
+from steadygrad.spaces.task import Task
+from steadygrad.updates import PPO, TRPO, KLPenalty, OffPolicy, Vanilla
+from steadygrad.updates.base import UpdateRule
 
-def estimator(r: Recipe, task: Task) -> Estimator:
-    shape = Shape(r.psi_hidden, r.activation)
+
+def build(r: Recipe, task: Task, budget: Budget, env: CompiledEnv | None) -> Algorithm:
+    critic = "none" if not uses_critic(r) else "shared" if r.shared_trunk else "separate"
+    layers = r.network, r.hidden, r.critic_hidden, r.activation, r.layer_norm
+    if r.batch_episodes is None:
+        shape = BatchShape(r.envs, r.horizon, whole_episodes=False)
+    else:
+        shape = BatchShape(r.batch_episodes, task.time_limit or r.episode_cap, whole_episodes=True)
+    passes = (1, 1) if r.update in ("plain", "trpo") else (r.epochs, r.minibatches)
+    return Algorithm(
+        _estimator(r, task),
+        _update_rule(r),
+        Architecture(task, *layers, critic, r.normalize_observations, r.normalize_rewards),
+        shape,
+        budget.amount,
+        budget.unit,
+        env,
+        sgd=_sgd(r, r.lr, *passes),
+        critic_sgd=_sgd(r, r.critic_lr, r.critic_epochs, r.critic_minibatches),
+        gamma=r.gamma,
+        entropy=as_schedule(r.entropy),
+        value_coef=r.value_coef,
+        init_std=r.init_std,
+        std=as_schedule(r.std),
+        stagger=r.stagger,
+        normalize=r.normalize,
+        discount_gradient=r.discount_gradient,
+        reset_at_reward=r.reset_at_reward,
+        fit_first=r.fit_first,
+    )
+
+
+def _sgd(
+    r: Recipe, lr: object, epochs: int, minibatches: int, decay: object = None
+) -> MinibatchSGD:
+    lr, decay = as_schedule(lr), as_schedule(decay)
+    return MinibatchSGD(lr, epochs, minibatches, r.optimizer, r.max_grad_norm, decay)
+
+
+def _estimator(r: Recipe, task: Task) -> Estimator:
     decay = r.psi_decay if is_pathwise(r) else None
-    optimizer = Optimizer(r.optimizer, r.psi_lr, r.max_grad_norm, decay)
-    sgd = MinibatchSGD(optimizer, r.psi_epochs, r.psi_minibatches)
-
+    psi = (
+        PsiLayers(r.psi_hidden, r.activation),
+        _sgd(r, r.psi_lr, r.psi_epochs, r.psi_minibatches, decay),
+    )
     base: Estimator
     if r.estimator is not None:
         base = r.estimator
     elif r.weight in ("total", "to-go"):
         base = Reinforce(r.baseline, total=r.weight == "total")
     elif r.weight == "pathwise":
-        base = Pathwise(shape, sgd, r.replay, r.lookahead, limits(task))
+        base = Pathwise(limits(task), *psi, r.replay, r.lookahead)
     elif r.weight in ("q", "advantage"):
-        base = LearnedQ(GAE(r.lam), r.weight == "advantage", shape, sgd)
+        base = LearnedQ(GAE(r.lam), r.weight == "advantage", *psi)
     else:
         base = GAE(r.lam if r.weight == "gae" else 0.0)
 
     match r.control:
         case "stein":
-            return Stein(base, shape, sgd, r.residual, r.psi, r.fit, r.order)
+            return Stein(base, r.residual, *psi, r.psi, r.fit, r.order)
         case "qprop":
-            return QProp(base, shape, sgd, r.residual, r.eta, r.replay)
+            return QProp(base, r.residual, *psi, r.eta, r.replay)
         case "trajectory":
             lam = {"gae": r.lam, "total": 1.0, "to-go": 1.0}.get(r.weight, 0.0)
-            return Trajectory(base, shape, sgd, r.residual, lam)
+            return Trajectory(base, r.residual, *psi, lam)
     return base
 
 
-def rule(r: Recipe) -> UpdateRule:
-    sgd = MinibatchSGD(actor_optimizer(r), r.epochs, r.minibatches)
+def _update_rule(r: Recipe) -> UpdateRule:
     match r.update:
         case "plain":
-            return Vanilla(sgd.optimizer)
+            return Vanilla()
         case "clip":
-            return PPO(sgd, r.clip, r.target_kl)
+            return PPO(as_schedule(r.clip), as_schedule(r.target_kl))
         case "kl":
-            return KLPenalty(sgd, r.target_kl)
+            return KLPenalty(as_schedule(r.target_kl))
         case "replay":
-            return OffPolicy(sgd, min(r.warm_up, r.replay))
+            return OffPolicy(r.warm_up)
         case "trpo":
-            return TRPO(r.target_kl, r.cg_steps, r.damping)
-
-
-def actor_optimizer(r: Recipe) -> Optimizer:
-    return Optimizer(r.optimizer, r.lr, r.max_grad_norm)
-
-
-def critic_sgd(r: Recipe) -> MinibatchSGD:
-    optimizer = Optimizer(r.optimizer, r.critic_lr, r.max_grad_norm)
-    return MinibatchSGD(optimizer, r.critic_epochs, r.critic_minibatches)
-
-
-def architecture(r: Recipe, task: Task) -> Architecture:
-    critic = "none" if not uses_critic(r) else "shared" if r.shared_trunk else "separate"
-    return Architecture(
-        task,
-        r.network,
-        r.hidden,
-        r.critic_hidden,
-        r.activation,
-        r.layer_norm,
-        critic,
-        r.normalize_observations,
-        r.normalize_rewards,
-    )
-
-
-def plan(r: Recipe, task: Task) -> BatchShape:
-    if r.batch_episodes is None:
-        return BatchShape(r.envs, r.horizon, whole_episodes=False)
-    return BatchShape(r.batch_episodes, task.time_limit or r.episode_cap, whole_episodes=True)
+            return TRPO(as_schedule(r.target_kl), r.cg_steps, r.damping)
+    return r.update

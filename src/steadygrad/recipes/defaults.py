@@ -5,10 +5,11 @@ from typing import Any
 
 from steadygrad.envs.environment import Environment
 from steadygrad.recipes import checks
+from steadygrad.recipes.conditions import uses_sgd
 from steadygrad.recipes.episode_defaults import for_episodes
 from steadygrad.recipes.named import NAMED
 from steadygrad.recipes.plug_ins import load_plug_ins
-from steadygrad.recipes.settings import Recipe
+from steadygrad.recipes.settings import SETTINGS, Recipe
 from steadygrad.runs.history import Budget
 from steadygrad.spaces.task import Task
 
@@ -16,42 +17,7 @@ FEWEST_UPDATES = 32  # a small budget gets smaller batches
 SHORT_EPISODE = 256
 REPLAYED_NUMBERS = 35_000_000  # a run holds several copies of its state
 
-COMMON: dict[str, Any] = {
-    "baseline": "none",
-    "normalize": "none",
-    "gamma": 0.99,
-    "discount_gradient": False,
-    "reset_at_reward": False,
-    "control": "none",
-    "psi": "mlp",
-    "fit": "minvar",
-    "eta": "one",
-    "replay": 50_000,
-    "lookahead": 3,
-    "std": None,
-    "psi_decay": 0.0,
-    "residual": 1.0,
-    "fit_first": False,
-    "optimizer": "adam",
-    "clip": 0.2,
-    "entropy": 0.0,
-    "max_grad_norm": 0.5,
-    "cg_steps": 10,
-    "damping": 0.1,
-    "value_coef": 0.5,
-    "psi_lr": 1e-3,
-    "psi_epochs": 2,
-    "envs": 16,
-    "episode_cap": 10_000,
-    "stagger": None,
-    "normalize_observations": True,
-    "normalize_rewards": True,
-    "network": "mlp",
-    "hidden": (64, 64),
-    "psi_hidden": (100, 100),
-    "activation": "tanh",
-    "layer_norm": False,
-}
+COMMON = {key: setting.default for key, setting in SETTINGS.items() if setting.default is not None}
 PIXELS: dict[str, Any] = {"network": "cnn", "hidden": (512,), "activation": "relu", "envs": 8}
 
 
@@ -66,7 +32,7 @@ def for_actions(update: str, task: Task) -> dict[str, Any]:
 
 
 def for_pathwise(task: Task, budget: Budget | None) -> dict[str, Any]:
-    """Q takes a step for every `psi_rows` new ones. Its slope alone would shrink σ at once."""
+    """Q takes a step for every `psi_rows` new ones. ∇aQ alone would shrink σ at once."""
     std = round(min(0.4, max(0.3, max(task.dimensions, 1) ** -0.5)), 2)
     steps = budget.amount if budget and budget.unit == "steps" else math.inf
     replay = min(200_000, REPLAYED_NUMBERS // _inputs(task))
@@ -139,9 +105,13 @@ def resolve(
     asked = load_plug_ins(named.settings | recipe.given)
     whole = _whole_episodes(recipe.given, asked)
     values = COMMON | (PIXELS if task.has_images else {})
-    values |= for_actions(asked["update"], task) | for_update(asked["update"], task, whole)
+    update = asked["update"]
+    if not isinstance(update, str):  # the user's own rule takes the defaults of the recipe's name
+        update = named.settings["update"]
+        values |= {"lr": 3e-4, "epochs": 1} | ({"minibatches": 1} if update == "plain" else {})
+    values |= for_actions(update, task) | for_update(update, task, whole)
     values |= for_pathwise(task, budget) if asked["weight"] == "pathwise" else {}
-    if "lr" in asked and asked["update"] in ("clip", "kl"):
+    if "lr" in asked and critic_follows_lr(update):
         values.pop("critic_lr", None)
     values |= {"envs": own_envs} if own_envs else {}
     fixed = (inherited or {}) | asked
@@ -169,12 +139,17 @@ def resolve(
         values.setdefault(f"critic_{key}", values.get(key))
     values.setdefault("critic_hidden", values["hidden"] or COMMON["hidden"])
     values.setdefault("order", 1 if values["psi"] == "mlp" else 2)
-    one_loss = values["update"] != "trpo" and not values["fit_first"]
+    one_loss = uses_sgd(values["update"]) and not values["fit_first"]
     values.setdefault("shared_trunk", values["network"] == "cnn" and one_loss)
 
     resolved = recipe.model_copy(update=values | {"label": str(recipe)})
     checks.check(resolved, recipe.given, task, own_envs)
     return resolved
+
+
+def critic_follows_lr(update: Any) -> bool:
+    """Whether a given lr is the critic's too, unless that is also given."""
+    return update in ("clip", "kl")
 
 
 def _inputs(task: Task) -> int:

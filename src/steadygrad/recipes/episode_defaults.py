@@ -43,7 +43,7 @@ def for_episodes(
             horizon = horizon * values["envs"] // envs
     chosen = {"envs": envs, "horizon": horizon}
 
-    if values["stagger"] and not environment.can_cut:
+    if values.get("stagger") and not environment.can_cut:
         raise InputError(f"stagger cannot cut the episodes of {environment.source.name} short.")
     if "stagger" in fixed or envs == 1 or not environment.can_cut:
         return chosen

@@ -38,7 +38,7 @@ NAMED = {
         "TRPO with a Stein control variate", {**_GAE, "update": "trpo", "control": "stein"}
     ),
     "steady": Named(
-        "The slope of a learned Q on replayed steps, which is biased. On choices or pixels, ppo",
+        "A learned Q's gradient at replayed states, which is biased. With discrete actions or images, ppo",
         {"weight": "pathwise", "update": "replay"},
         otherwise="ppo",
     ),

@@ -1,33 +1,39 @@
 """The settings that may name the user's own code."""
 
+from functools import partial
 from typing import Any
-
-import optax
 
 from steadygrad.errors import InputError
 from steadygrad.estimators.base import Estimator
-from steadygrad.optim import DIRECTIONS
+from steadygrad.optim import OPTIMIZERS
 from steadygrad.policies.networks import NAMED_NETWORKS
+from steadygrad.recipes.values import RULES
+from steadygrad.updates.base import UpdateRule
 from steadygrad.user_code.loading import load_object, summarize
 
 
 def load_plug_ins(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings with each reference replaced by the object that it names."""
-    loaders = {"estimator": _estimator, "network": load_network, "optimizer": _optimizer}
+    loaders: dict[str, Any] = {
+        "estimator": partial(_instance, "estimator", Estimator),
+        "update": lambda rule: rule if rule in RULES else _instance("update", UpdateRule, rule),
+        "network": load_network,
+        "optimizer": _optimizer,
+    }
     return {
         key: loaders[key](value) if key in loaders else value for key, value in settings.items()
     }
 
 
-def _estimator(value: Any) -> Estimator | None:
+def _instance(setting: str, kind: type, value: Any) -> Any:
     found = load_object(value) if isinstance(value, str) else value
-    if isinstance(found, type) and issubclass(found, Estimator):
+    if isinstance(found, type) and issubclass(found, kind):
         try:
             found = found()
         except Exception as error:
-            raise InputError(f"Could not make estimator={value}: {summarize(error)}") from error
-    if not isinstance(found, Estimator | None):
-        raise InputError(f"estimator={value} must be a subclass of steadygrad.Estimator.")
+            raise InputError(f"Could not make {setting}={value}: {summarize(error)}") from error
+    if not isinstance(found, kind | None):
+        raise InputError(f"{setting}={value} must be a subclass of steadygrad.{kind.__name__}.")
     return found
 
 
@@ -44,11 +50,11 @@ def load_network(value: Any) -> Any:
 
 
 def _optimizer(value: Any) -> Any:
-    if isinstance(value, str) and value.lower() in DIRECTIONS:
+    if isinstance(value, str) and value.lower() in OPTIMIZERS:
         return value.lower()
     found = load_object(value) if isinstance(value, str) and ":" in value else value
-    if not isinstance(found, optax.GradientTransformation):
+    if not (hasattr(found, "init") and hasattr(found, "update")):
         raise InputError(
-            f"optimizer={value} is not valid: use {', '.join(DIRECTIONS)} or an Optax optimiser."
+            f"optimizer={value} is not valid: use {', '.join(OPTIMIZERS)} or an Optax optimiser."
         )
     return found

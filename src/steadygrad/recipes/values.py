@@ -7,9 +7,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PlainValidator
 
 MOST_LAYERS = 64
+RULES = "plain", "clip", "kl", "trpo", "replay"
 
 
-def _schedule(value: Any) -> float | tuple[float, float]:
+def _schedule(value: Any) -> Any:
+    if callable(value):  # an Optax schedule
+        return value
     ends = value.split("..") if isinstance(value, str) else value
     try:
         numbers = [float(end) for end in (ends if isinstance(ends, list | tuple) else [ends])]
@@ -20,7 +23,7 @@ def _schedule(value: Any) -> float | tuple[float, float]:
     return numbers[0] if len(numbers) == 1 else (numbers[0], numbers[1])
 
 
-def _limit(value: Any) -> float | tuple[float, float] | None:
+def _limit(value: Any) -> Any:
     limit = None if _none(value) is None else _schedule(value)
     if (limit[0] if isinstance(limit, tuple) else limit) == 0:
         raise ValueError("use a number above 0, or none")
@@ -55,10 +58,19 @@ def _word(value: Any) -> Any:
     return value.lower().replace("_", "-") if isinstance(value, str) else value
 
 
+def _rule(value: Any) -> Any:
+    if not isinstance(value, str | None) or ":" in (value or ""):
+        return value
+    if _word(value) not in RULES:
+        raise ValueError(f"use {', '.join(RULES)}, or your own as file.py:Name")
+    return _word(value)
+
+
+Rule = Annotated[Any, PlainValidator(_rule)]
 Word = BeforeValidator(_word)
 OrNone = BeforeValidator(_none)
-Schedule = Annotated[float | tuple[float, float], PlainValidator(_schedule)]
-Limit = Annotated[float | tuple[float, float] | None, PlainValidator(_limit)]
+Schedule = Annotated[Any, PlainValidator(_schedule)]
+Limit = Annotated[Any, PlainValidator(_limit)]
 Layers = Annotated[tuple[int, ...], PlainValidator(_layers)]
 Count = Annotated[int, Field(ge=1, le=2**30), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

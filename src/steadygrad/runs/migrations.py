@@ -16,9 +16,10 @@ FORMAT = 2
 # How format 1 read the spaces.
 READING_1 = {"largest_bound": 1e18, "pads_images": False, "finds_masks": False}
 _RENAMED_SINCE_1 = {
-    r"\bnetwork\.eyes\b": "network.encoders",
-    r"^critic\.eyes\b": "critic.encoders",
+    r"^(actor\.network|critic)\.eyes\b": r"\1.encoders",
     r"^ledger\b": "tracker",
+    r"^state\.constants\.keys$": "state.keys",
+    r"^state\.estimator\.twins\b": "state.estimator.q",
 }
 # JSON turned keys such as 0, 0.5 and True into text, so one that looks so may have been either.
 _DOUBTFUL_KEY = re.compile(r'"(-?[\d.]+(e[-+]?\d+)?|true|false|null)": ')
@@ -96,10 +97,11 @@ def migrate_arrays(
         return arrays
     for old, new in _RENAMED_SINCE_1.items():
         arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
+    arrays = {name: x for name, x in arrays.items() if not name.startswith("state.constants.")}
     for name in fresh.keys() - arrays.keys():
         if (variance := name.removesuffix("deviation") + "variance") in arrays:
             arrays[name] = np.sqrt(arrays.pop(variance))
-        elif name.endswith("position.cutoff"):
+        elif name.startswith(("state.position.cutoff", "state.running.")):
             arrays[name] = np.asarray(fresh[name])
     return arrays
 

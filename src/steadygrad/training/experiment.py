@@ -9,8 +9,8 @@ from steadygrad.envs.host import main_thread
 from steadygrad.errors import InputError, RunError
 from steadygrad.runs import destination
 from steadygrad.runs.folder import RunFolder, find_runs, folder_name
-from steadygrad.threads import thread_pool
 from steadygrad.training.devices.placement import Job, Placement, Wave
+from steadygrad.training.devices.threads import thread_pool
 from steadygrad.training.hooks import Hooks, log
 from steadygrad.training.loop import starting_point
 from steadygrad.training.run_spec import RunSpec

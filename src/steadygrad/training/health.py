@@ -10,8 +10,8 @@ from steadygrad.errors import RunError
 from steadygrad.estimators.replay import Replay
 from steadygrad.randomness import is_key
 from steadygrad.spaces.task import Task
+from steadygrad.state import State
 from steadygrad.training.episode_tracker import EpisodeTracker
-from steadygrad.training.state import State
 from steadygrad.training.update_log import Event, UpdateLog
 
 # Under a budget in episodes, an environment that never ends would train for ever.

@@ -18,12 +18,12 @@ from steadygrad.runs.history import Budget, Score, Status
 from steadygrad.runs.logs import Log
 from steadygrad.runs.policy_file import save_policy
 from steadygrad.runs.tensorboard import TensorBoardWriter
+from steadygrad.state import State
 from steadygrad.training import health
 from steadygrad.training.devices.engines import Engine
 from steadygrad.training.episode_tracker import Columns, EpisodeTracker
 from steadygrad.training.hooks import Hooks, log
 from steadygrad.training.scoring import cap_notes, plan_scoring
-from steadygrad.training.state import State
 
 
 class Snapshot(NamedTuple):
@@ -55,7 +55,7 @@ class Loop:
         eval_episodes: int | None,
     ) -> None:
         self.folder, self.engine, self.good, self.hooks = folder, engine, start, hooks
-        self.learner, self.budget = engine.program.learner, Budget(**folder.settings["budget"])
+        self.algorithm, self.budget = engine.program.algorithm, Budget(**folder.settings["budget"])
         self.notes: list[str] = []
         self._saved, self.eval_episodes = start, eval_episodes
         self.score: Score | None = None
@@ -104,7 +104,7 @@ class Loop:
 
     def _judge(self) -> None:
         """Score the final policy on fresh episodes, and say if it has collapsed."""
-        logged, tracker, task = self.folder.episodes(), self.good.tracker, self.learner.task
+        logged, tracker, task = self.folder.episodes(), self.good.tracker, self.algorithm.task
         under_way, began = int(tracker.open_length.max()), time.perf_counter()
         episodes, cap = plan_scoring(
             self.eval_episodes, int(tracker.steps), logged["length"], under_way, task.time_limit
@@ -121,11 +121,11 @@ class Loop:
     def _advance(self) -> Columns:
         state, update_log = self.engine.advance(self.good.state)
         update_log, sound = health.until_divergence(update_log, state)
-        if self.learner.env is not None:
+        if self.algorithm.env is not None:
             health.check_environment(update_log, self.good.tracker)
 
         tracker, episodes, metrics = self.good.tracker.enter(
-            update_log, self.learner.plan.whole_episodes
+            update_log, self.algorithm.batch_shape.whole_episodes
         )
         logged = metrics["update"] % self.hooks.log_every == 0
         rows = {name: column[logged] for name, column in metrics.items()}
@@ -153,7 +153,7 @@ class Loop:
             for file in self.logs:
                 file.sync()
             agent = self.engine.program.agent(jax.device_get(self.good.state)).tree
-            save_policy(self.folder.policy_file, agent, self.learner.architecture)
+            save_policy(self.folder.policy_file, agent, self.algorithm.architecture)
             save_checkpoint(self.folder, self.good)
             self._saved = self.good
         counts = {name: int(getattr(self.good.tracker, name)) for name in ("steps", "episodes")}
@@ -166,7 +166,7 @@ class Loop:
         if tracker.steps == 0:
             return
         note = f"Continued from step {tracker.steps:,}."
-        if self.learner.env is None and tracker.open_length.any():
+        if self.algorithm.env is None and tracker.open_length.any():
             self.good = self._saved = self.good._replace(tracker=tracker.restarted())
             note += " The episodes that were under way have restarted."
         self.notes.append(note)

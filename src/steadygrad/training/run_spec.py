@@ -10,24 +10,25 @@ from typing import Any, Self
 
 import jax
 
-from steadygrad.algorithm import Learner
-from steadygrad.envs.batch_shape import cutoffs
+from steadygrad.algorithm import Algorithm
 from steadygrad.envs.environment import Environment
 from steadygrad.envs.host.sampler import HostSampler
 from steadygrad.errors import InputError
-from steadygrad.randomness import zeros_like
+from steadygrad.randomness import key_table, zeros_like
+from steadygrad.recipes.build import build
 from steadygrad.recipes.checks import check_for_training, in_effect
 from steadygrad.recipes.defaults import resolve
-from steadygrad.recipes.settings import PLUG_INS, Recipe
+from steadygrad.recipes.settings import Recipe
 from steadygrad.recipes.values import as_text
 from steadygrad.runs.env_args import encode_args
 from steadygrad.runs.history import Budget
 from steadygrad.runs.migrations import READING_1
+from steadygrad.schedules import is_built_in
 from steadygrad.spaces.task import Task
+from steadygrad.state import State
 from steadygrad.training.devices import machine
 from steadygrad.training.devices.engines import Engine, engine_for
-from steadygrad.training.devices.program import Program
-from steadygrad.training.state import Constants, State
+from steadygrad.training.devices.program import Numbers, Program, compile_algorithm
 from steadygrad.training.warm_start import WarmStart
 from steadygrad.user_code.fingerprints import fingerprints
 from steadygrad.user_code.loading import cannot_compile, source_digest
@@ -52,7 +53,7 @@ class RunSpec:
     environment: Environment
     recipe: Recipe  # resolved
     budget: Budget
-    program: Program
+    algorithm: Algorithm
     warm_start: WarmStart | None
     seeds_that_fit: int
     eval_episodes: int | None  # None leaves it to the budget
@@ -84,12 +85,30 @@ class RunSpec:
         eval_episodes: int | None,
         asked: Recipe,
     ) -> Self:
-        learner = Learner(resolved, environment.task, environment.compiled, budget.unit)
+        algorithm = build(resolved, environment.task, budget, environment.compiled)
         if warm:
-            warm.check(resolved, learner.architecture)
-        fit = min(machine.seeds_that_fit(learner), 1 if environment.one_seed_at_a_time else 2**31)
-        program = Program.cached(learner)
-        return cls(environment, resolved, budget, program, warm, fit, eval_episodes, asked)
+            warm.check(resolved, algorithm.architecture)
+        fit = machine.seeds_that_fit(resolved, algorithm)
+        fit = 1 if environment.one_seed_at_a_time else fit
+        return cls(environment, resolved, budget, algorithm, warm, fit, eval_episodes, asked)
+
+    @property
+    def has_users_code(self) -> bool:
+        """Whether any of it is compiled into the program."""
+        env = self.environment.compiled
+        return bool(self.recipe.own_parts) or not (env is None or is_built_in(env))
+
+    @property
+    def program(self) -> Program:
+        return self._compiled[0]
+
+    @property
+    def numbers(self) -> Numbers:
+        return self._compiled[1]
+
+    @cached_property
+    def _compiled(self) -> tuple[Program, Numbers]:
+        return compile_algorithm(self.algorithm, self.has_users_code)
 
     def as_begun(self, stored: dict[str, Any]) -> Self:
         """With the defaults under which a stored run began, if the same was asked of it."""
@@ -150,7 +169,7 @@ class RunSpec:
         """Hashes of the user's code and data, or None if the settings say all there is to say."""
         if not self.recipe.own_parts:
             return self.environment.inputs
-        parts = {f"the {key}": getattr(self.recipe, key) for key in PLUG_INS}
+        parts = {f"the {key}": part for key, part in self.recipe.own_parts.items()}
         return (self.environment.inputs or {}) | fingerprints(parts)
 
     @cached_property
@@ -172,7 +191,10 @@ class RunSpec:
     @property
     def users_code(self) -> list[Any]:
         # An optimiser's type is Optax's, but its functions may be the user's.
-        parts = (p.update if p is self.recipe.optimizer else p for p in self.recipe.own_parts)
+        parts = (
+            p.update if key == "optimizer" else p
+            for key, p in sorted(self.recipe.own_parts.items())
+        )
         return [*self.environment.code, *parts]
 
     @cached_property
@@ -180,28 +202,25 @@ class RunSpec:
         return source_digest(*self.users_code)
 
     def fresh_state(self, seed: int) -> State:
-        state = self.program.init(Constants.from_recipe(self.recipe, seed, self.budget))
-        if self.recipe.stagger and state.position:
-            cutoff = jax.device_put(cutoffs(self.recipe.envs, self.recipe.stagger))
-            state = state._replace(position=state.position._replace(cutoff=cutoff))
+        state = self.program.init(self.numbers, key_table(seed))
         if self.warm_start:
-            state = self.warm_start.applied_to(state, self.program.learner.architecture)
+            state = self.warm_start.applied_to(state, self.algorithm.architecture)
         return state
 
     def engine(self, seed: int, cores: int, alone: bool) -> Engine:
         """`cores` is this seed's share, and `alone` says that no other is in this process."""
         sampler = None if self.environment.compiled else self._host_sampler(seed, cores, alone)
-        return engine_for(self.program, sampler, spare_core=cores > 1, alone=alone)
+        return engine_for(self.program, self.numbers, sampler, spare_core=cores > 1, alone=alone)
 
     def _host_sampler(self, seed: int, cores: int, alone: bool) -> HostSampler:
-        environment, plan = self.environment, self.program.learner.plan
-        num_envs = environment.envs_for(plan.num_envs) if plan.whole_episodes else plan.num_envs
+        environment, shape = self.environment, self.algorithm.batch_shape
+        num_envs = environment.envs_for(shape.num_envs) if shape.whole_episodes else shape.num_envs
         start = partial(
             environment.simulator, num_envs, expected_steps(self.budget), cores, not alone
         )
         has_filler = environment.own_envs is not None
         return HostSampler(
-            start, num_envs, has_filler, environment.task, plan, seed, self.recipe.stagger
+            start, num_envs, has_filler, environment.task, shape, seed, self.recipe.stagger
         )
 
     def lower(self, engine: Engine) -> Iterator[jax.stages.Lowered]:
@@ -210,9 +229,7 @@ class RunSpec:
         Each piece can compile while the next is traced.
         """
         try:
-            yield (
-                init := self.program.init.lower(Constants.from_recipe(self.recipe, 0, self.budget))
-            )
+            yield (init := self.program.init.lower(self.numbers, key_table(0)))
             state = zeros_like(init.out_info)
             yield (agent := self.program.agent.lower(state))
             yield from engine.lower(state)
@@ -221,6 +238,6 @@ class RunSpec:
         except InputError:
             raise
         except Exception as error:
-            if not self.program.learner.has_users_code:
+            if not self.has_users_code:
                 raise
             raise cannot_compile(self.recipe, error) from error

@@ -11,7 +11,12 @@ from jaxtyping import Array, Float, UInt8
 
 from steadygrad.rollout import Rollout
 from steadygrad.spaces.task import Task
-from steadygrad.updates.base import UNDEFINED, Metrics
+from steadygrad.updates.base import Metrics
+
+# A metric that has no value. NaN would stop a healthy run under `jax.debug_nans`.
+UNDEFINED = -(2.0**127)
+# The episode tracker works these out in 64 bits.
+_TRACKED = {"episodes", "return", "reward"}
 
 
 class Event(IntFlag):
@@ -47,8 +52,9 @@ class Packed:
 
     @classmethod
     def from_metrics(cls, metrics: Metrics) -> "Packed":
-        names = tuple(sorted(metrics))
-        return cls(jnp.array([jnp.float32(metrics[name]) for name in names], jnp.float32), names)
+        names = tuple(sorted(metrics.keys() - _TRACKED))
+        values = jnp.array([jnp.float32(metrics[name]) for name in names], jnp.float32)
+        return cls(jnp.where(jnp.isnan(values), UNDEFINED, values), names)
 
 
 class UpdateLog(NamedTuple):
@@ -57,6 +63,10 @@ class UpdateLog(NamedTuple):
     reward: Float[np.ndarray, "*updates time envs"]
     events: UInt8[np.ndarray, "*updates time envs"]
     packed: tuple[Packed, ...]
+
+    @classmethod
+    def from_update(cls, raw: Rollout, task: Task, metrics: Metrics) -> "UpdateLog":
+        return cls(raw.reward, events(raw, task), (Packed.from_metrics(metrics),))  # type: ignore[arg-type]
 
     @property
     def metrics(self) -> dict[str, Float[np.ndarray, " *updates"]]:

@@ -13,7 +13,7 @@ from steadygrad.recipes.values import as_text
 from steadygrad.runs.folder import find_run
 from steadygrad.runs.policy_file import load_policy
 from steadygrad.spaces.task import Task
-from steadygrad.training.state import State
+from steadygrad.state import State
 
 # The settings that make up an actor, and those that a critic's values depend on besides.
 ACTOR = "network", "hidden", "activation", "layer_norm", "normalize_observations"

@@ -1,41 +1,42 @@
 """The measurements that show whether an update is healthy."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from steadygrad.estimators.reinforce import MovingAverage
-from steadygrad.optim import Scalar, TrainState
+from steadygrad.optim import TrainState
 from steadygrad.policies.agent import Actor
+from steadygrad.policies.distributions import Distribution
 from steadygrad.rollout import Rollout
-from steadygrad.updates.base import UNDEFINED, Metrics
-from steadygrad.updates.surrogate import Objective, Row
+from steadygrad.updates.base import Metrics, UpdateRule
+from steadygrad.updates.surrogate import Sample, Surrogate
 
 SAMPLED_ROWS = 128
 GROUPS = 4
+USUAL_CLIP = 0.2
 
 
-def policy_change(actor: Actor, objective: Objective, epsilon: Scalar) -> Metrics:
-    """Entropy, KL and clip fraction after an update, on rows spread over the batch."""
+def policy_change(actor: Actor, surrogate: Surrogate, rule: UpdateRule, state: Any) -> Metrics:
+    """Entropy, KL, clip fraction and the rule's own metrics, on rows spread over the batch."""
 
-    def per_row(row: Row) -> Metrics:
-        policy = actor(row.step.observation, row.mask)
+    def per_row(policy: Distribution, sample: Sample) -> dict[str, Array]:
         return {
             "entropy": policy.entropy(),
-            "kl": row.step.policy.kl(policy),
-            "clip_fraction": jnp.abs(row.ratio(policy) - 1) > epsilon,
-        }
+            "kl": sample.policy.kl(policy),
+            "clip_fraction": jnp.abs(sample.ratio(policy) - 1) > getattr(rule, "clip", USUAL_CLIP),
+        } | rule.metrics(state, policy, sample)
 
-    return objective.samples.spread(SAMPLED_ROWS).mean(per_row)
+    return replace(surrogate, samples=surrogate.samples.spread(SAMPLED_ROWS)).mean(actor, per_row)
 
 
 def critic_quality(rollout: Rollout, target: Float[Array, "time envs"]) -> Metrics:
     """How well the critic predicted this batch, before it was fitted to it."""
     error, spread = target - rollout.value, rollout.variance(target)
-    explained = jnp.where(spread > 0, 1 - rollout.variance(error) / spread, UNDEFINED)
+    explained = jnp.where(spread > 0, 1 - rollout.variance(error) / spread, jnp.nan)
     return {"value_loss": rollout.mean(error**2), "explained_variance": explained}
 
 
@@ -55,11 +56,10 @@ class SignalToNoise(NamedTuple):
 
     @property
     def ratio(self) -> Float[Array, ""]:
-        ratio = jnp.maximum(self.signal.mean, 0) / self.noise.mean
-        return jnp.where(jnp.isfinite(ratio), ratio, UNDEFINED)
+        return jnp.maximum(self.signal.mean, 0) / self.noise.mean
 
     def update(
-        self, actor: TrainState[Actor], objective: Objective, rollout: Rollout
+        self, actor: TrainState[Actor], surrogate: Surrogate, rollout: Rollout
     ) -> "SignalToNoise":
         # Environments are independent. A lone environment is cut into stretches of time instead.
         units = rollout.valid.T if rollout.valid.shape[1] > 1 else rollout.valid
@@ -71,8 +71,8 @@ class SignalToNoise(NamedTuple):
 
         def gradient(span: tuple[Array, Array]) -> Float[Array, " weights"]:
             capacity = each * units.shape[1]
-            rows = replace(objective.samples, start=span[0], count=span[1], capacity=capacity)
-            return objective.estimate(actor, rows) * (len(units) / each / objective.divisor)
+            rows = replace(surrogate.samples, start=span[0], count=span[1], capacity=capacity)
+            return surrogate.estimate(actor, rows) * (len(units) / each / surrogate.divisor)
 
         gradients = jax.lax.map(gradient, (jnp.cumsum(counts) - counts, counts))
         group_variance = gradients.var(0, ddof=1).sum()

@@ -1,61 +1,68 @@
-"""PPO's clipped objective (Schulman et al. 2017)."""
+"""Proximal policy optimisation (Schulman et al. 2017), with its clip or with its KL penalty."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import jax
+import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from steadygrad.batches import Samples
-from steadygrad.compiling import chosen_if
 from steadygrad.estimators.base import PerRow
-from steadygrad.optim import MinibatchSGD, Scalar, TrainState
+from steadygrad.optim import TrainState
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
+from steadygrad.schedules import Scalar
 from steadygrad.updates.base import Updated, UpdateRule
-from steadygrad.updates.surrogate import Objective, Row
+from steadygrad.updates.surrogate import Sample, Surrogate
 
-Progress = tuple[TrainState[Actor], Bool[Array, ""], Int[Array, ""]]
+PENALTY_FACTOR = 1.5
+# A long quiet spell must not shrink β so far that it cannot come back in time.
+PENALTY_RANGE = 1e-2, 1e4
 
 
-@dataclass
-class PPO(UpdateRule):
-    """Ascends min(ρΨ, clip(ρ, 1 − ε, 1 + ε) Ψ).
+def clipped_objective(ratio: PerRow, advantage: PerRow, epsilon: Scalar) -> PerRow:
+    """min(ρÂ, clip(ρ, 1 − ε, 1 + ε) Â)."""
+    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - epsilon, 1 + epsilon) * advantage)
 
-    Its gradient is ρ · g while ρ has not moved past the limit in the direction that Â favours,
-    and 0 beyond. Written that way, it holds for any estimate g, with a correction or without.
-    """
 
-    sgd: MinibatchSGD
-    epsilon: Scalar
-    target_kl: Scalar | None
+class PPO(UpdateRule, eqx.Module):
+    """Ascends the clipped objective. With a `target_kl`, it stops once a minibatch is past it."""
 
-    def apply(
-        self, actor: TrainState[Actor], state: Any, objective: Objective, key: PRNGKeyArray
+    clip: Scalar = 0.2
+    target_kl: Scalar | None = None
+
+    def objective(self, state: Any, policy: Distribution, sample: Sample) -> PerRow:
+        return clipped_objective(sample.ratio(policy), sample.advantage, self.clip)
+
+    def correction_weight(self, policy: Distribution, sample: Sample) -> PerRow:
+        """0 where the clip has removed the rest of the sample's gradient."""
+        is_clipped = jnp.sign(sample.advantage) * (sample.ratio(policy) - 1) > self.clip
+        return jnp.where(is_clipped, 0.0, 1.0)
+
+    def update(
+        self, state: Any, actor: TrainState[Actor], surrogate: Surrogate, key: PRNGKeyArray
     ) -> Updated:
-        def clipped(policy: Distribution, row: Row) -> PerRow:
-            ratio = jax.lax.stop_gradient(row.ratio(policy))
-            beyond = jnp.sign(row.advantage) * (ratio - 1) > self.epsilon
-            return jnp.where(beyond, 0, ratio) * objective.surrogate(policy, row)
-
-        def step(progress: Progress, minibatch: Samples) -> Progress:
-            actor, _, steps = progress
-            minibatches = self.sgd.minibatches
-            gradient, kl = objective.loss_gradient(actor, minibatch, minibatches, clipped)
-            moved = actor.apply_gradient(gradient, self.sgd.optimizer)
-            if self.target_kl is None:
-                return moved, jnp.bool(False), steps + 1
-            stop = jnp.asarray(kl > self.target_kl)
-            return chosen_if(stop, actor, moved), stop, steps + ~stop
-
-        def step_unless_stopped(progress: Progress, minibatch: Samples) -> Progress:
-            return jax.lax.cond(progress[1], lambda: progress, lambda: step(progress, minibatch))
-
-        actor, _, steps = self.sgd.run(
-            step if self.target_kl is None else step_unless_stopped,
-            (actor, jnp.bool(False), jnp.int32(0)),
-            objective.samples,
-            key,
+        actor, steps = surrogate.ascend(
+            actor, self.corrected(state, surrogate), key, self.target_kl
         )
         return Updated(actor, state, {"gradient_steps": steps})
+
+
+class KLPenalty(UpdateRule, eqx.Module):
+    """Ascends ρÂ − β · KL. Its state is β, which adapts when KL leaves [target / 2, 2 · target]."""
+
+    target_kl: Scalar = 0.01
+
+    def init(self) -> Float[Array, ""]:
+        return jnp.float32(1)
+
+    def objective(self, state: Scalar, policy: Distribution, sample: Sample) -> PerRow:
+        return sample.ratio(policy) * sample.advantage - state * sample.policy.kl(policy)
+
+    def update(
+        self, state: Scalar, actor: TrainState[Actor], surrogate: Surrogate, key: PRNGKeyArray
+    ) -> Updated:
+        actor, _ = surrogate.ascend(actor, self.corrected(state, surrogate), key)
+        kl = surrogate.mean(actor.module, lambda policy, sample: sample.policy.kl(policy))
+        beta = jnp.where(kl > 2 * self.target_kl, state * PENALTY_FACTOR, state)
+        beta = jnp.where(kl < self.target_kl / 2, state / PENALTY_FACTOR, beta)
+        return Updated(actor, beta.clip(*PENALTY_RANGE), {"kl": kl, "kl_penalty": state})

@@ -6,115 +6,172 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from steadygrad.batches import Samples
-from steadygrad.estimators.base import Estimator, PerRow, Step, Terms
+from steadygrad.compiling import chosen_if, reverse_mode_only
+from steadygrad.estimators.base import Estimator, PerRow, Step, Terms, overrides
 from steadygrad.estimators.control_variate import ControlExtras
 from steadygrad.estimators.returns import location_and_scale
-from steadygrad.optim import Scalar, TrainState, Vector
+from steadygrad.optim import Loss, MinibatchSGD, TrainState, Vector
 from steadygrad.policies.agent import Actor, Mask
 from steadygrad.policies.distributions import Distribution
-from steadygrad.rollout import Rollout
+from steadygrad.policies.observations import Inputs
+from steadygrad.rollout import Action, Rollout
+from steadygrad.schedules import Scalar
 
 Normalize = Literal["none", "scale", "standard", "episode"]
+LARGEST_LOG_RATIO = 30.0  # an infinite ratio would turn a clipped sample's gradient of 0 into NaN
 
 
-class Row(NamedTuple):
-    step: Step
+class Sample(NamedTuple):
+    """Steps of a batch, in any order. Each field starts [rows]."""
+
+    observation: Inputs
     mask: Mask
-    log_prob: PerRow  # under the policy that chose the action
-    advantage: PerRow  # centred if the weights are
-    shift: PerRow  # subtracted from the weight
-    scale: PerRow  # multiplies the row's whole estimate, any correction included
+    action: Action
+    policy: Distribution  # the one that chose the action
+    log_prob: PerRow  # under that policy
+    value: PerRow  # the critic's, before the update
+    advantage: PerRow  # Â, normalised as the recipe asks
+    terms: Terms  # the estimator's, with the weight centred if Â is
+    scale: PerRow  # multiplies the estimator's whole estimate
 
     @classmethod
     def from_rollout(
         cls, rollout: Rollout, terms: Terms, normalize: Normalize, discounted: bool
-    ) -> "Row":
+    ) -> "Sample":
         advantage = terms.weight if terms.advantage is None else terms.advantage
-        shift, scale = jnp.zeros_like(advantage), jnp.ones_like(advantage)
+        scale = jnp.ones_like(advantage)
         if normalize != "none":
             axis = 0 if normalize == "episode" else None
             centre, deviation = location_and_scale(advantage, rollout.valid, axis)
             scale /= deviation
             if normalize != "scale":
-                advantage -= centre
-                shift += location_and_scale(terms.weight, rollout.valid, axis)[0]
-                terms = _with_base_centred(terms, rollout, axis)
+                advantage, terms = advantage - centre, _centred(terms, rollout, axis)
         if discounted:
             scale *= rollout.gamma**rollout.age
-        step = Step(rollout.observation, rollout.action, rollout.policy, terms)
+        seen = rollout.observation, rollout.mask, rollout.action, rollout.policy
         log_prob = rollout.policy.log_prob(rollout.action)
-        return cls(step, rollout.mask, log_prob, advantage, shift, scale)
+        return cls(*seen, log_prob, rollout.value, scale * advantage, terms, scale)
+
+    @property
+    def step(self) -> Step:
+        return Step(self.observation, self.action, self.policy, self.terms)
 
     def ratio(self, policy: Distribution) -> PerRow:
-        """ρ: how much more likely the action has become."""
-        return jnp.exp(policy.log_prob(self.step.action) - self.log_prob)
-
-    def centred(self) -> Step:
-        terms = self.step.terms
-        return self.step._replace(terms=terms._replace(weight=terms.weight - self.shift))
+        """ρ = π(a|s) / π_old(a|s)."""
+        return jnp.exp(jnp.minimum(policy.log_prob(self.action) - self.log_prob, LARGEST_LOG_RATIO))
 
 
-def _with_base_centred(terms: Terms, rollout: Rollout, axis: int | None) -> Terms:
-    """Centre the weight of the estimator under a control variate, as it is without one."""
-    if not isinstance(terms.extras, ControlExtras):
-        return terms
-    base = _with_base_centred(terms.extras.base, rollout, axis)
-    weight = base.weight - location_and_scale(base.weight, rollout.valid, axis)[0]
-    return terms._replace(extras=terms.extras._replace(base=base._replace(weight=weight)))
+Objective = Callable[[Distribution, Sample], PerRow]
 
 
 @dataclass(frozen=True)
-class Objective:
+class Surrogate:
     estimator: Estimator
-    state: Any
-    samples: Samples  # of Row
+    state: Any  # the estimator's
+    samples: Samples  # of Sample
     # What the batch's sum is divided by: its episodes or its fixed number of steps. A number
     # that depends on the actions, such as an episode's length, would bias the gradient.
     divisor: int
-    entropy: Scalar = 0.0
-    value_coef: Scalar | None = None  # set if the critic shares the actor's trunk
+    sgd: MinibatchSGD
+    entropy: Scalar = 0.0  # the weight of the bonus
+    # Of a value and a sample, if the critic shares the actor's trunk.
+    critic_loss: Callable[[PerRow, Sample], PerRow] | None = None
 
-    def surrogate(self, policy: Distribution, row: Row) -> PerRow:
-        """Its gradient is the row's estimate g."""
-        return row.scale * self.estimator.surrogate(self.state, policy, row.centred())
+    def value(self, policy: Distribution, sample: Sample) -> PerRow:
+        """The estimator's surrogate, whose gradient is the sample's estimate g."""
+        return sample.scale * self.estimator.surrogate(self.state, policy, sample.step)
 
-    def gain(self, policy: Distribution, row: Row) -> PerRow:
-        gain = row.scale * self.estimator.gain(self.state, policy, row.centred())
+    def correction(self, policy: Distribution, sample: Sample) -> PerRow | None:
+        """A term whose gradient is ρ · (g − Â · ∇ log π), or None if that is always 0."""
+        if sample.terms.advantage is None and not overrides(self.estimator, "surrogate"):
+            return None
+        rest = self.value(policy, sample) - policy.log_prob(sample.action) * sample.advantage
+        return jax.lax.stop_gradient(sample.ratio(policy)) * rest
+
+    def gain(self, policy: Distribution, sample: Sample) -> PerRow:
+        """How good a policy looks, up to a constant, with the entropy bonus."""
+        gain = sample.scale * self.estimator.gain(self.state, policy, sample.step)
         return gain + self.entropy * policy.entropy()
 
+    def mean(self, actor: Actor, function: Callable[[Distribution, Sample], Any]) -> Any:
+        """The mean over the batch of each [rows] array that `function(policy, sample)` returns."""
+        return self.samples.mean(lambda s: function(actor(s.observation, s.mask), s))
+
     def estimate(self, actor: TrainState[Actor], samples: Samples) -> Vector:
-        """The sum of g over some of the rows, with no entropy bonus."""
+        """The sum of g over some of the samples, with no entropy bonus."""
 
-        def surrogate(module: Actor, row: Row) -> tuple[PerRow, None]:
-            return self.surrogate(module(row.step.observation, row.mask), row), None
+        def value(module: Actor, sample: Sample) -> tuple[PerRow, None]:
+            return self.value(module(sample.observation, sample.mask), sample), None
 
-        return actor.gradient(surrogate, samples)[0]
+        return actor.gradient(value, samples)[0]
 
-    def loss_gradient(
+    def gradient(self, actor: TrainState[Actor], objective: Objective) -> Vector:
+        """The gradient of an objective and the entropy bonus, on the whole batch."""
+        return actor.gradient(self._loss(objective), self.samples)[0] / -self.divisor
+
+    def ascend(
         self,
         actor: TrainState[Actor],
-        minibatch: Samples,
-        minibatches: int,
-        reward: Callable[[Distribution, Row], PerRow],
-    ) -> tuple[Vector, Scalar]:
-        """The gradient of −(reward + entropy bonus) on a minibatch, and its mean KL."""
+        objective: Objective,
+        key: PRNGKeyArray,
+        max_kl: Scalar | None = None,
+    ) -> tuple[TrainState[Actor], Int[Array, ""]]:
+        """Minibatch SGD on an objective and the entropy bonus, and the number of steps taken.
 
-        def loss(module: Actor, row: Row) -> tuple[PerRow, PerRow]:
-            outputs = module.network(row.step.observation)
-            policy = module.distribution(outputs, row.mask)
-            loss = -reward(policy, row) - self.entropy * policy.entropy()
-            target = row.step.terms.value_target
-            if self.value_coef is not None and target is not None:
-                loss += self.value_coef * (outputs[:, -1] - target) ** 2
-            return loss, jax.lax.stop_gradient(row.step.policy.kl(policy))
+        It stops at the first minibatch on which the KL from the old policy exceeds `max_kl`.
+        """
+        Carry = tuple[TrainState[Actor], Int[Array, ""], Bool[Array, ""]]
 
-        gradient, kl = actor.gradient(loss, minibatch)
-        return gradient * (minibatches / self.divisor), kl / minibatch.size
+        def step(carry: Carry, minibatch: Samples) -> Carry:
+            actor, steps, stop = carry
+            divisor = self.divisor / self.sgd.minibatches
+            moved, kl = self.sgd.step(actor, self._loss(objective), minibatch, divisor)
+            if max_kl is None:
+                return moved, steps + 1, stop
+            stop = kl / minibatch.size > max_kl
+            return chosen_if(stop, actor, moved), steps + ~stop, stop
 
-    def mean_kl(self, actor: Actor) -> Scalar:
-        """KL(old ‖ new) over the whole batch."""
-        return self.samples.mean(
-            lambda row: row.step.policy.kl(actor(row.step.observation, row.mask))
-        )
+        def step_unless_stopped(carry: Carry, minibatch: Samples) -> Carry:
+            return jax.lax.cond(carry[2], lambda: carry, lambda: step(carry, minibatch))
+
+        start = actor, jnp.int32(0), jnp.bool(False)
+        each = step if max_kl is None else step_unless_stopped
+        return self.sgd.run(each, start, self.samples, key)[:2]
+
+    def fisher_product(self, actor: TrainState[Actor], vector: Vector) -> Vector:
+        """F · v, where F is the Hessian of the mean KL at the actor's own policy."""
+
+        def of_rows(sample: Sample, keep: Float[Array, " rows"]) -> Vector:
+            # F = Jᵀ H J, with J the network's Jacobian and H the KL's Hessian in its outputs.
+            policy, pull_back = jax.vjp(
+                lambda weights: actor.at(weights)(sample.observation, sample.mask), actor.weights
+            )
+            (moved,) = jax.linear_transpose(pull_back, policy)((vector,))
+            kl_gradient = jax.grad(lambda other: (policy.kl(other.normalized()) * keep).sum())
+            return pull_back(jax.jvp(kl_gradient, (policy,), (moved,))[1])[0]
+
+        with reverse_mode_only(True):
+            return self.samples.accumulate(of_rows) / self.samples.size
+
+    def _loss(self, objective: Objective) -> Loss:
+        def loss(actor: Actor, sample: Sample) -> tuple[PerRow, PerRow]:
+            outputs = actor.network(sample.observation)
+            policy = actor.distribution(outputs, sample.mask)
+            loss = -objective(policy, sample) - self.entropy * policy.entropy()
+            if self.critic_loss:
+                loss += self.critic_loss(outputs[:, -1], sample)
+            return loss, jax.lax.stop_gradient(sample.policy.kl(policy))
+
+        return loss
+
+
+def _centred(terms: Terms, rollout: Rollout, axis: int | None) -> Terms:
+    """Centre the weight, and that of any estimator under a control variate."""
+    extras = terms.extras
+    if isinstance(extras, ControlExtras):
+        extras = extras._replace(base=_centred(extras.base, rollout, axis))
+    centre, _ = location_and_scale(terms.weight, rollout.valid, axis)
+    return terms._replace(weight=terms.weight - centre, extras=extras)

@@ -12,7 +12,7 @@ from steadygrad.errors import InputError
 from steadygrad.recipes.checks import in_effect
 from steadygrad.recipes.defaults import resolve
 from steadygrad.recipes.named import NAMED
-from steadygrad.recipes.settings import SETTINGS, Recipe
+from steadygrad.recipes.settings import MEANINGS, Recipe
 from steadygrad.recipes.values import as_text
 from steadygrad.reports.tables import Result, Table
 from steadygrad.spaces.layout import Layout
@@ -58,10 +58,10 @@ class Catalogue(Result):
     def table(self) -> Table:
         shown = [
             key
-            for key in SETTINGS
+            for key in MEANINGS
             if not self.recipe or any(key in v for v in self.values.values())
         ]
-        rows = [(key, self._value(key), SETTINGS[key]) for key in shown]
+        rows = [(key, self._value(key), MEANINGS[key]) for key in shown]
         kinds = " / ".join(self.values)
         notes = [f"Where values differ, they are for {kinds} tasks."] * (len(self.values) > 1)
         notes.append("A budget too small for 32 batches shortens the default horizon.")
@@ -78,7 +78,7 @@ class Catalogue(Result):
     def to_json(self) -> dict[str, Any]:
         names = [self.recipe.name] if self.recipe else NAMED
         recipes = [{"name": name, "summary": NAMED[name].summary} for name in names]
-        return {"recipes": recipes, "settings": SETTINGS, "values": self.values}
+        return {"recipes": recipes, "settings": MEANINGS, "values": self.values}
 
     def _value(self, key: str) -> str:
         each = [values.get(key, "-") for values in self.values.values()]

@@ -15,7 +15,7 @@ from steadygrad.envs.host.simulator import Simulator, Step
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
-from steadygrad.policies.layers import called_stepwise
+from steadygrad.policies.kernels import called_stepwise
 from steadygrad.policies.observations import from_origins
 from steadygrad.randomness import Stream, environment_seeds, generator
 from steadygrad.rollout import Rollout

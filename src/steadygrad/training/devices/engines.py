@@ -14,15 +14,14 @@ from steadygrad import two_devices
 from steadygrad.envs.host.sampler import HostSampler
 from steadygrad.envs.player import Episodes, play_on_host
 from steadygrad.policies.observations import chosen_origins
-from steadygrad.recipes.checks import is_pathwise
 from steadygrad.rollout import Rollout
-from steadygrad.threads import thread_pool
-from steadygrad.training.devices.program import Program, merge
-from steadygrad.training.state import State
+from steadygrad.state import State
+from steadygrad.training.devices.program import Numbers, Program
+from steadygrad.training.devices.threads import thread_pool
 from steadygrad.training.update_log import UpdateLog
 
 # With less for the critic to do in an update, handing it over costs more than it saves.
-FEWEST_ROWS_FOR_A_PAIR, FEWEST_ROWS_FOR_THREADS = 512, 2048
+FEWEST_ROWS_FOR_TWO_DEVICES, FEWEST_ROWS_FOR_THREADS = 512, 2048
 
 
 class Advance(NamedTuple):
@@ -31,14 +30,14 @@ class Advance(NamedTuple):
 
     @classmethod
     def from_chunk(cls, state: State, update_log: UpdateLog, updates: Int[Array, ""]) -> "Advance":
-        """From a chunk, whose journal has room for more updates than may have run."""
+        """From a chunk, whose log has room for more updates than may have run."""
         update_log, updates = jax.device_get((update_log, updates))
         return cls(state, jax.tree.map(lambda rows: rows[:updates], update_log))
 
 
 class Engine(ABC):
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, numbers: Numbers) -> None:
+        self.program, self.numbers = program, jax.device_put(numbers)
 
     @abstractmethod
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
@@ -64,27 +63,32 @@ class Engine(ABC):
 
 
 class Fused(Engine):
-    """Scans many updates of a compiled environment inside one call, on one device or a pair."""
-
-    def __init__(self, program: Program, paired: bool = False) -> None:
-        super().__init__(program)
-        self._chunk = program.paired_chunk if paired else program.chunk
-        self._place = (
-            partial(two_devices.replicate, shared="jobs") if paired else lambda state: state
-        )
+    """Scans many updates of a JAX environment inside one call."""
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
-        return [self._chunk.lower(self._place(state))]
+        return [self.program.chunk.lower(self.numbers, state)]
 
     def advance(self, state: State) -> Advance:
-        return Advance.from_chunk(*self._chunk(self._place(state)))
+        return Advance.from_chunk(*self.program.chunk(self.numbers, state))
+
+
+class SideBySide(Engine):
+    """The same on two devices, one for the actor and one for the critic."""
+
+    def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
+        inputs = two_devices.replicate((self.numbers, state), "jobs")
+        return [self.program.side_by_side_chunk.lower(*inputs)]
+
+    def advance(self, state: State) -> Advance:
+        inputs = two_devices.replicate((self.numbers, state), "jobs")
+        return Advance.from_chunk(*self.program.side_by_side_chunk(*inputs))
 
 
 class Stepwise(Engine):
     """Calls XLA for each update, as a host environment needs."""
 
-    def __init__(self, program: Program, sampler: HostSampler | None = None) -> None:
-        super().__init__(program)
+    def __init__(self, program: Program, numbers: Numbers, sampler: HostSampler | None) -> None:
+        super().__init__(program, numbers)
         self.sampler, self._has_begun = sampler, False
 
     @abstractmethod
@@ -103,7 +107,7 @@ class Stepwise(Engine):
         for _ in range(self.program.chunk_updates):
             state, update_log, finished = self.learn(state, None)
             update_logs.append(update_log)
-            # This waits only for the serial part, so the lanes keep the cores busy meanwhile.
+            # This waits only for the serial part, so the sub-updates keep the cores busy meanwhile.
             if finished:
                 break
         return Advance(state, jax.tree.map(_stack, *update_logs))
@@ -138,29 +142,31 @@ class Stepwise(Engine):
 
 
 class Threaded(Stepwise):
-    """Runs the actor's, critic's and estimator's lanes at once.
+    """Runs the sub-updates of the actor, the critic and the estimator at once.
 
     XLA keeps the calls of one Python thread in order, but runs those of different threads side
-    by side. So each lane is sent from its own thread, which needs no global setting.
+    by side. So each is sent from its own thread, which needs no global setting.
     """
 
-    def __init__(self, program: Program, sampler: HostSampler | None = None) -> None:
-        super().__init__(program, sampler)
-        self._threads = [thread_pool(1) for _ in program.lanes[1:]]
+    def __init__(self, program: Program, numbers: Numbers, sampler: HostSampler | None) -> None:
+        super().__init__(program, numbers, sampler)
+        self._threads = [thread_pool(1) for _ in program.sub_updates[1:]]
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
-        begin = self.program.begin.trace(state, self._blank(state))
-        _, batch, *_ = begin.out_info
-        yield begin.lower()
-        yield from (lane.lower(state, batch) for lane in self.program.lanes)
+        prepare = self.program.prepare.trace(self.numbers, state, self._blank(state))
+        yield prepare.lower()
+        for sub_update in self.program.sub_updates:
+            yield sub_update.lower(self.numbers, state, prepare.out_info[1])
 
     def learn(self, state: State, raw: Rollout | None) -> tuple[State, UpdateLog, Any]:
-        changes, batch, update_log, finished = self.program.begin(state, raw)
-        state = state._replace(**changes)
-        first, *others = self.program.lanes
-        sent = [t.submit(lane, state, batch) for t, lane in zip(self._threads, others, strict=True)]
-        results = [first(state, batch), *(future.result() for future in sent)]
-        return *merge(state, update_log, results), finished
+        changes, batch, update_log, finished = self.program.prepare(self.numbers, state, raw)
+        inputs = self.numbers, (state := state._replace(**changes)), batch
+        first, *others = self.program.sub_updates
+        sent = [t.submit(other, *inputs) for t, other in zip(self._threads, others, strict=True)]
+        packed = update_log.packed
+        for changes, metrics in (first(*inputs), *(future.result() for future in sent)):
+            state, packed = state._replace(**changes), (*packed, metrics)
+        return state, update_log._replace(packed=packed), finished
 
     def close(self) -> None:
         for thread in self._threads:
@@ -169,40 +175,35 @@ class Threaded(Stepwise):
 
 
 class DataParallel(Stepwise):
-    """Gives each of two devices half of the rows, for pixels, where one lane has all the work."""
+    """Gives each of two devices half of the rows, for pixels, where one network has all the work."""
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
-        inputs = two_devices.replicate((state, self._blank(state)), "passes")
-        return [self.program.halved_update.lower(*inputs)]
+        inputs = two_devices.replicate((self.numbers, state, self._blank(state)), "passes")
+        return [self.program.data_parallel_update.lower(*inputs)]
 
     def learn(self, state: State, raw: Rollout | None) -> tuple[State, UpdateLog, Any]:
-        inputs = two_devices.replicate((state, raw), "passes")
-        state, update_log = two_devices.first_copy(self.program.halved_update(*inputs))
-        return state, update_log, state.finished
+        inputs = two_devices.replicate((self.numbers, state, raw), "passes")
+        return two_devices.first_copy(self.program.data_parallel_update(*inputs))
 
 
 def engine_for(
-    program: Program, sampler: HostSampler | None, spare_core: bool, alone: bool
+    program: Program, numbers: Numbers, sampler: HostSampler | None, spare_core: bool, alone: bool
 ) -> Engine:
-    """The fastest engine. Without a sampler, the environment is compiled."""
-    learner = program.learner
-    paired = spare_core and alone and two_devices.available()
+    """The fastest engine. Without a sampler, the environment runs in JAX."""
+    algorithm, shape = program.algorithm, program.algorithm.batch_shape
+    has_two = spare_core and alone and two_devices.available()
     # Whole episodes of pixels are too large to hold twice.
-    if paired and learner.task.has_images and not learner.plan.whole_episodes:
-        return DataParallel(program, sampler)
-    if sampler:
-        return Threaded(program, sampler)
-    if not spare_core:
-        return Fused(program)
-    steps = learner.plan.num_envs * learner.plan.horizon
-    critic_rows = steps * learner.recipe.critic_epochs * (learner.architecture.critic == "separate")
-    if is_pathwise(learner.recipe):  # Q's lane is the longest by far
-        return Threaded(program)
-    # A pair exchanges 32-bit words, and the state of a user's optimiser could hold anything.
-    two_plain_lanes = len(program.lanes) == 2 and isinstance(learner.recipe.optimizer, str)
-    if paired and two_plain_lanes and critic_rows >= FEWEST_ROWS_FOR_A_PAIR:
-        return Fused(program, paired=True)
-    return Threaded(program) if critic_rows >= FEWEST_ROWS_FOR_THREADS else Fused(program)
+    if has_two and algorithm.task.has_images and not shape.whole_episodes:
+        return DataParallel(program, numbers, sampler)
+    # An off-policy estimator's sub-update is the longest by far.
+    if sampler or (spare_core and algorithm.estimator.off_policy):
+        return Threaded(program, numbers, sampler)
+    critic_rows = shape.num_envs * shape.horizon * algorithm.critic_passes
+    if has_two and program.can_run_side_by_side and critic_rows >= FEWEST_ROWS_FOR_TWO_DEVICES:
+        return SideBySide(program, numbers)
+    if spare_core and critic_rows >= FEWEST_ROWS_FOR_THREADS:
+        return Threaded(program, numbers, None)
+    return Fused(program, numbers)
 
 
 def _stack(*rows: Any) -> np.ndarray:

@@ -11,11 +11,11 @@ import jax
 import numpy as np
 import psutil
 
-from steadygrad.algorithm import Learner
+from steadygrad.algorithm import Algorithm
 from steadygrad.errors import InputError
 from steadygrad.policies.observations import encode
 from steadygrad.randomness import as_key
-from steadygrad.recipes.checks import learns_psi, replays
+from steadygrad.recipes.conditions import learns_psi, replays
 from steadygrad.recipes.settings import Recipe
 from steadygrad.training.devices import cgroups
 
@@ -47,14 +47,14 @@ def free_memory() -> int:
     return int(min(psutil.virtual_memory().available, cgroups.memory_left(), on_device))
 
 
-def seeds_that_fit(learner: Learner) -> int:
+def seeds_that_fit(recipe: Recipe, algorithm: Algorithm) -> int:
     """An upper bound on the seeds that can train at once, which needs no compilation.
 
     If none can, it is an error.
     """
-    needs, free = memory_needs(learner), free_memory()
+    needs, free = memory_needs(recipe, algorithm), free_memory()
     if (total := sum(needs.values())) > free:
-        raise too_large(learner.recipe, total, max(needs, key=needs.__getitem__), free)
+        raise too_large(recipe, total, max(needs, key=needs.__getitem__), free)
     return free // total
 
 
@@ -79,25 +79,27 @@ def compiled_bytes(functions: Sequence[jax.stages.Compiled]) -> int:
     return 2 * inputs + results
 
 
-def memory_needs(learner: Learner) -> dict[str, int]:
+def memory_needs(recipe: Recipe, algorithm: Algorithm) -> dict[str, int]:
     """Estimated bytes for one seed, by what they are for. Nothing is allocated to find out."""
-    recipe, task, plan = learner.recipe, learner.task, learner.plan
+    task, shape = algorithm.task, algorithm.batch_shape
     raw = task.blank_observation(1)
     inputs = jax.eval_shape(lambda: encode(task.observations, None, raw))  # type: ignore[arg-type]
     options = len(task.choices) * max(task.choices, default=0)
     step = 3 * _bytes(raw) + 2 * _bytes(inputs) + 4 * (6 * (task.dimensions + options) + 24)
     # A host environment's episodes are padded to the longest that occurs, not the longest allowed.
-    length = min(plan.horizon, 4096) if plan.whole_episodes and not learner.env else plan.horizon
+    length = (
+        min(shape.horizon, 4096) if shape.whole_episodes and not algorithm.env else shape.horizon
+    )
 
     weights = _bytes(
-        eqx.filter_eval_shape(learner.architecture.build, as_key(np.zeros(2, "uint32")))
+        eqx.filter_eval_shape(algorithm.architecture.build, as_key(np.zeros(2, "uint32")))
     )
     if learns_psi(recipe):
         widths = [inputs.vector.size, *recipe.psi_hidden, task.noise_size]
         weights += 4 * sum(a * b for a, b in pairwise(widths))
     replayed = recipe.replay * replays(recipe)
     return {
-        f"a batch of {plan.num_envs * length:,} steps": plan.num_envs * length * step,
+        f"a batch of {shape.num_envs * length:,} steps": shape.num_envs * length * step,
         f"networks with {weights // 4:,} weights": COPIES_OF_WEIGHTS * weights,
         f"a replay buffer of {replayed:,} steps": 6 * replayed * _bytes(inputs),
     }

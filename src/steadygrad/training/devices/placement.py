@@ -41,7 +41,7 @@ class Placement(ABC):
 
 
 class Local(Placement):
-    """How work is shared out sets a run's last bits, so it follows all jobs, not those pending."""
+    """Plans threads from all jobs, finished or not, so a resumed run rounds as it first did."""
 
     def __init__(self, cores: int) -> None:
         self.cores = cores
@@ -49,7 +49,7 @@ class Local(Placement):
 
     def prepare(self, jobs: list[Job], pending: list[Job]) -> list[Wave]:
         batched = machine.accelerated() and jobs[0].spec.environment.compiled is not None
-        plan = self._in_cohorts if batched else self._on_cores
+        plan = self._in_batches if batched else self._on_cores
         most = {job.spec: job.spec.seeds_that_fit for job in jobs}
         # What is compiled depends on how many seeds run at once, so fewer means a new plan.
         while True:
@@ -73,24 +73,24 @@ class Local(Placement):
             self._engines[job] = partial(job.spec.engine, job.seed, share, alone=threads == 1)
         return [Wave([job for job in jobs if job in pending], threads)]
 
-    def _in_cohorts(
+    def _in_batches(
         self, jobs: list[Job], pending: set[Job], most: dict[RunSpec, int]
     ) -> list[Wave]:
         waves = []
         for spec in most:
             size = min(most[spec], machine.most_open_runs())
             for group in _even_groups([job for job in jobs if job.spec is spec], size):
-                seats = {job: seat for seat, job in enumerate(group) if job in pending}
-                seed_batch = SeedBatch(spec.program, len(group), present=len(seats))
+                indices = {job: index for index, job in enumerate(group) if job in pending}
+                seed_batch = SeedBatch(spec.program, spec.numbers, len(group), present=len(indices))
                 self._engines |= {
-                    job: partial(BatchedSeed, seed_batch, seats[job]) for job in seats
+                    job: partial(BatchedSeed, seed_batch, indices[job]) for job in indices
                 }
-                if seats:
-                    waves.append(Wave(list(seats), len(group)))
+                if indices:
+                    waves.append(Wave(list(indices), len(group)))
         return waves
 
     def _limits_from_memory(self, waves: list[Wave], batched: bool) -> dict[RunSpec, int]:
-        """Compile the plan, and return how many seeds fit for each arm that has too many."""
+        """Compile the plan, and return how many seeds fit for each recipe that has too many."""
         examples = {(job.spec.program, wave.threads): job for wave in waves for job in wave.jobs}
         sizes = dict(zip(examples, self._compile(examples.values()), strict=True))
         free, limits = machine.free_memory(), dict[RunSpec, int]()

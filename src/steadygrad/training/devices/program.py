@@ -1,144 +1,143 @@
-"""A learner's functions, compiled. Seeds share them, and so do recipes that differ in numbers."""
+"""An Algorithm's functions, compiled. Seeds share them, and so do recipes that differ in numbers.
 
-import threading
+Each function takes the algorithm's leaves as one array, which JAX passes in microseconds.
+"""
+
+import copy
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
+import equinox as eqx
 import jax
-from jaxtyping import Array, Bool, Int
+import numpy as np
+from jaxtyping import Array, Bool, Int, UInt32
 
 from steadygrad import two_devices
-from steadygrad.algorithm import Batch, Changes, Lane, Learner
+from steadygrad.algorithm import Algorithm, Batch
 from steadygrad.compiling import chosen_if, jit_for_one_core, scan_while
 from steadygrad.envs.player import CompiledPlayer
-from steadygrad.policies.agent import Agent
 from steadygrad.policies.flat import Flat
 from steadygrad.rollout import Rollout
-from steadygrad.training.state import NUMERIC, State
-from steadygrad.training.update_log import Packed, UpdateLog, events
+from steadygrad.schedules import is_built_in
+from steadygrad.state import State
+from steadygrad.training.update_log import Packed, UpdateLog
 
 # A chunk is the work between two looks at the logs, the callback and Ctrl-C.
 CHUNK_STEPS = 2**15
 MOST_CHUNK_UPDATES = 512
-MOST_REMEMBERED = 32
 SCORING_ENVS = 8
 
-Outcome = tuple[Changes, Packed]
-RunLanes = Callable[[State, Batch], list[Outcome]]
+Numbers = UInt32[Any, " words"]
+Chunk = tuple[State, UpdateLog, Int[Array, ""]]  # and how many updates ran before the budget did
 
-_remembered: dict[Any, "Program"] = {}
-_remembering = threading.Lock()
+
+def compile_algorithm(algorithm: Algorithm, has_users_code: bool) -> tuple["Program", Numbers]:
+    """The program, which an earlier call may have made, and the numbers to call it with."""
+    algorithm = copy.copy(algorithm)
+    object.__setattr__(algorithm, "budget", 0)  # compiled code reads it from a leaf
+    leaves, structure = jax.tree.flatten(algorithm)
+    arrays = [
+        np.asarray(x, np.float32 if eqx.is_inexact_array_like(x) else np.int32) for x in leaves
+    ]
+    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays)
+    # The user's own objects may have changed since they were traced.
+    program = (Program if has_users_code else _remembered)(structure, shapes)
+    return program, np.concatenate([x.ravel().view(np.uint32) for x in arrays])
 
 
 class Program:
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
-        batch = learner.plan.num_envs * learner.plan.horizon
-        self.chunk_updates = max(1, min(CHUNK_STEPS // batch, MOST_CHUNK_UPDATES))
+    def __init__(self, structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> None:
+        # Only its static parts mean anything.
+        self.algorithm: Algorithm = jax.tree.unflatten(structure, shapes)
+        task, shape, env = self.algorithm.task, self.algorithm.batch_shape, self.algorithm.env
+        updates = CHUNK_STEPS // (shape.num_envs * shape.horizon)
+        self.chunk_updates = max(1, min(updates, MOST_CHUNK_UPDATES))
+        self._jit = jax.jit if task.has_images else jit_for_one_core
 
-        self.init = jax.jit(learner.init)
-        players = learner.plan.num_envs if learner.task.has_images else SCORING_ENVS
-        self.player = learner.env and CompiledPlayer(learner.env, learner.task, players)
-        self.agent = jax.jit(self._agent)
-        self._lanes = [jax.jit(_packing(lane), inline=True) for lane in learner.lanes]
-        self.begin = self._compiled(self._begin)
-        self.lanes = [self._compiled(lane) for lane in self._lanes]
-        self.chunk = self._compiled(partial(self._chunk, self._in_turn))
+        self.init = jax.jit(self._with_numbers(Algorithm.init))
+        self.agent = jax.jit(lambda state: Flat.from_tree(self.algorithm.agent(state)))
+        self.player = env and CompiledPlayer(
+            env, task, shape.num_envs if task.has_images else SCORING_ENVS
+        )
+        self.prepare = self._jit(self._with_numbers(_prepare))
+        self.sub_updates = [
+            self._jit(self._with_numbers(partial(_packed, function)))
+            for function in self.algorithm.sub_updates
+        ]
+        self.chunk = self._jit(self._with_numbers(self._chunk))
 
-    @classmethod
-    def cached(cls, learner: Learner) -> "Program":
-        """The program that an earlier call made for this learner, if there is one."""
-        settings = dict(learner.recipe) | {"name": None, "label": None, "stagger": None}
-        settings |= {key: settings[key] is None for key in NUMERIC}
-        # The user's own objects may have changed since they were traced.
-        if learner.has_users_code:
-            return cls(learner)
-        key = tuple(settings.values()), learner.task, learner.env, learner.unit
-        with _remembering:
-            program = _remembered.pop(key) if key in _remembered else cls(learner)
-            _remembered[key] = program
-            if len(_remembered) > MOST_REMEMBERED:
-                del _remembered[next(iter(_remembered))]
-        return program
-
-    def _compiled(self, function: Callable[..., Any]) -> Any:
-        return jax.jit(function) if self.learner.task.has_images else jit_for_one_core(function)
-
-    def _agent(self, state: State) -> Flat[Agent]:
-        return Flat.from_tree(self.learner.agent(state))
-
-    def _begin(
-        self, state: State, raw: Rollout | None
-    ) -> tuple[Changes, Batch, UpdateLog, Bool[Array, ""]]:
-        """The serial part of an update. Without a rollout, it collects one."""
-        moved: Changes = {}
-        if raw is None:
-            moved, raw = self.learner.collect(state)
-        changes, batch, metrics = self.learner.prepare(state, raw)
-        happened = events(raw, self.learner.task)
-        update_log = UpdateLog(raw.reward, happened, (Packed.from_metrics(metrics),))  # type: ignore[arg-type]
-        return moved | changes, batch, update_log, state._replace(**changes).finished
+    @property
+    def can_run_side_by_side(self) -> bool:
+        """Two devices exchange 32-bit words, and the state of a user's part could be anything."""
+        named, rule = isinstance(self.algorithm.sgd.optimizer, str), self.algorithm.update_rule
+        return named and is_built_in(getattr(rule, "held", rule)) and len(self.sub_updates) == 2
 
     @cached_property
-    def paired_chunk(self) -> Any:
-        """`chunk` on two devices, which both do the serial part and then take a lane each."""
-        return self._compiled(two_devices.on_both(partial(self._chunk, self._side_by_side), "jobs"))
+    def side_by_side_chunk(self) -> Any:
+        """`chunk` on two devices, which both prepare a batch and then take a sub-update each."""
+        chunk = self._with_numbers(partial(self._chunk, run=two_devices.one_each))
+        return self._jit(two_devices.on_both(chunk, "jobs"))
 
     @cached_property
-    def halved_update(self) -> Any:
-        """One update from a host's rollout, on two devices that each take half of the rows."""
-        return jit_for_one_core(two_devices.on_both(partial(self._update, self._in_turn), "passes"))
+    def data_parallel_update(self) -> Any:
+        """One update, on two devices that each take half of the rows."""
+
+        def update(algorithm: Algorithm, *inputs: Any) -> tuple[State, UpdateLog, Array]:
+            state, update_log = _update(algorithm, *inputs)
+            return state, update_log, algorithm.finished(state)
+
+        return jit_for_one_core(two_devices.on_both(self._with_numbers(update), "passes"))
 
     @cached_property
     def batched_chunk(self) -> Any:
         """`chunk` for many seeds at once. One that has spent its budget stands still."""
 
-        def update(state: State, _: Array) -> tuple[State, UpdateLog]:
-            after, update_log = self._update(self._in_turn, state)
-            return chosen_if(state.finished, state, after), update_log
+        def chunk(algorithm: Algorithm, start: State) -> Chunk:
+            def update(state: State, _: Array) -> tuple[State, UpdateLog]:
+                after, update_log = _update(algorithm, state)
+                return chosen_if(algorithm.finished(state), state, after), update_log
 
-        def chunk(start: State) -> tuple[State, UpdateLog, Int[Array, ""]]:
-            state, update_log, _ = scan_while(_unfinished, update, start, self.chunk_updates)
+            state, update_log, _ = self._scan(algorithm, update, start)
             return state, update_log, state.clock.updates - start.clock.updates
 
-        return self._compiled(jax.vmap(chunk))
+        return self._jit(jax.vmap(self._with_numbers(chunk), in_axes=(None, 0)))
 
-    def _chunk(self, run_lanes: RunLanes, state: State) -> tuple[State, UpdateLog, Int[Array, ""]]:
-        """Many whole updates in one call, with the number that ran before the budget did."""
-        return scan_while(
-            _unfinished, lambda state, _: self._update(run_lanes, state), state, self.chunk_updates
-        )
+    def _chunk(self, algorithm: Algorithm, state: State, **run: Any) -> Chunk:
+        return self._scan(algorithm, lambda state, _: _update(algorithm, state, **run), state)
 
-    def _update(
-        self, run_lanes: RunLanes, state: State, raw: Rollout | None = None
-    ) -> tuple[State, UpdateLog]:
-        changes, batch, update_log, _ = self._begin(state, raw)
-        state = state._replace(**changes)
-        return merge(state, update_log, run_lanes(state, batch))
+    def _scan(self, algorithm: Algorithm, update: Callable[..., Any], state: State) -> Chunk:
+        return scan_while(lambda s: ~algorithm.finished(s), update, state, self.chunk_updates)
 
-    def _in_turn(self, state: State, batch: Batch) -> list[Outcome]:
-        return [lane(state, batch) for lane in self._lanes]
+    def _with_numbers(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def of_numbers(numbers: Numbers, *inputs: Any) -> Any:
+            return function(two_devices.from_words(numbers, self.algorithm), *inputs)
 
-    def _side_by_side(self, state: State, batch: Batch) -> list[Outcome]:
-        return two_devices.one_each(*(partial(lane, state, batch) for lane in self._lanes))
+        return of_numbers
 
 
-def merge(
-    state: State, update_log: UpdateLog, lanes: list[tuple[Changes, Packed]]
+_remembered = lru_cache(maxsize=32)(Program)
+
+
+def _update(
+    algorithm: Algorithm, state: State, raw: Rollout | None = None, **run: Any
 ) -> tuple[State, UpdateLog]:
-    changes = {field: value for changed, _ in lanes for field, value in changed.items()}
-    packed = update_log.packed + tuple(metrics for _, metrics in lanes)
-    return state._replace(**changes), update_log._replace(packed=packed)
+    state, raw = algorithm.collect(state) if raw is None else (state, raw)
+    state, metrics = algorithm.update(state, raw, **run)
+    return state, UpdateLog.from_update(raw, algorithm.task, metrics)
 
 
-def _unfinished(state: State) -> Bool[Array, ""]:
-    return ~state.finished
+def _prepare(
+    algorithm: Algorithm, state: State, raw: Rollout | None
+) -> tuple[dict[str, Any], Batch, UpdateLog, Bool[Array, ""]]:
+    """The serial part of an update. It returns only what has changed, since outputs are copied."""
+    state, raw = algorithm.collect(state) if raw is None else (state, raw)
+    (changes, metrics), batch = algorithm.prepare(state, raw)
+    finished = algorithm.finished(state._replace(**changes))
+    changes["position"] = state.position
+    return changes, batch, UpdateLog.from_update(raw, algorithm.task, metrics), finished
 
 
-def _packing(lane: Lane) -> Callable[[State, Batch], tuple[Changes, Packed]]:
-    def packed(state: State, batch: Batch) -> tuple[Changes, Packed]:
-        changes, metrics = lane(state, batch)
-        return changes, Packed.from_metrics(metrics)
-
-    return packed
+def _packed(sub_update: Callable[..., Any], *inputs: Any) -> tuple[dict[str, Any], Packed]:
+    changes, metrics = sub_update(*inputs)
+    return changes, Packed.from_metrics(metrics)

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from steadygrad.randomness import is_key
-from steadygrad.threads import thread_pool
+from steadygrad.state import State
 from steadygrad.training.devices.engines import Advance, Engine
-from steadygrad.training.devices.program import Program
-from steadygrad.training.state import State
+from steadygrad.training.devices.program import Numbers, Program
+from steadygrad.training.devices.threads import thread_pool
 
 
 class Chunk(NamedTuple):
@@ -25,36 +25,36 @@ class Chunk(NamedTuple):
     leaves: list[np.ndarray]
     structure: jax.tree_util.PyTreeDef
 
-    def of_seat(self, seat: int) -> Advance:
+    def of_seed(self, index: int) -> Advance:
         return Advance.from_chunk(
-            *jax.tree.unflatten(self.structure, [x[seat] for x in self.leaves])
+            *jax.tree.unflatten(self.structure, [x[index] for x in self.leaves])
         )
 
 
 class SeedBatch:
     """The batch keeps its size as seeds leave, so that it compiles once."""
 
-    def __init__(self, program: Program, size: int, present: int) -> None:
-        self.program, self.size = program, size
+    def __init__(self, program: Program, numbers: Numbers, size: int, present: int) -> None:
+        self.program, self.numbers, self.size = program, numbers, size
         self._present = present
         self._waiting: dict[int, State] = {}
         self._answer: Future[Chunk] = Future()
         self._ahead: Future[Chunk] | None = None
-        self._meeting = threading.Lock()
+        self._lock = threading.Lock()
         self._driver = thread_pool(1)
 
     def lower(self, state: State) -> list[jax.stages.Lowered]:
-        return [self.program.batched_chunk.lower(_stacked([state] * self.size))]
+        return [self.program.batched_chunk.lower(self.numbers, _stacked([state] * self.size))]
 
-    def advance(self, seat: int, state: State) -> Advance:
-        """After the first, a seat's state must be the one that it was last given."""
-        with self._meeting:
-            self._waiting[seat], answer = state, self._answer
+    def advance(self, index: int, state: State) -> Advance:
+        """After the first, a seed's state must be the one that it was last given."""
+        with self._lock:
+            self._waiting[index], answer = state, self._answer
             self._answer_if_all_wait()
-        return answer.result().of_seat(seat)
+        return answer.result().of_seed(index)
 
     def leave(self) -> None:
-        with self._meeting:
+        with self._lock:
             self._present -= 1
             self._answer_if_all_wait()
             if not self._present:
@@ -74,25 +74,25 @@ class SeedBatch:
 
     def _first(self, starts: dict[int, State]) -> Chunk:
         stand_in = next(iter(starts.values()))
-        self._states = _stacked([starts.get(seat, stand_in) for seat in range(self.size)])
+        self._states = _stacked([starts.get(index, stand_in) for index in range(self.size)])
         return self._next()
 
     def _next(self) -> Chunk:
-        results = self.program.batched_chunk(self._states)
+        results = self.program.batched_chunk(self.numbers, self._states)
         self._states = results[0]
         return Chunk(*jax.tree.flatten(jax.device_get(results)))
 
 
 class BatchedSeed(Engine):
-    def __init__(self, seed_batch: SeedBatch, seat: int) -> None:
-        super().__init__(seed_batch.program)
-        self.seed_batch, self.seat = seed_batch, seat
+    def __init__(self, seed_batch: SeedBatch, index: int) -> None:
+        super().__init__(seed_batch.program, seed_batch.numbers)
+        self.seed_batch, self.index = seed_batch, index
 
     def lower(self, state: State) -> list[jax.stages.Lowered]:
         return self.seed_batch.lower(state)
 
     def advance(self, state: State) -> Advance:
-        return self.seed_batch.advance(self.seat, state)
+        return self.seed_batch.advance(self.index, state)
 
     def close(self) -> None:
         self.seed_batch.leave()

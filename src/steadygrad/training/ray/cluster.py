@@ -37,7 +37,7 @@ class Cluster(Placement):
     def prepare(self, jobs: list[Job], pending: list[Job]) -> list[Wave]:
         specs = dict.fromkeys(job.spec for job in pending)
         for spec in specs:
-            if spec.program.learner.has_users_code:  # its mistakes are best shown here, and once
+            if spec.has_users_code:  # its mistakes are best shown here, and once
                 list(spec.lower(spec.engine(0, cores=1, alone=False)))
         self._parcels = {spec: self.ray.put(node.Parcel.from_spec(spec)) for spec in specs}
         return [Wave(pending, machine.most_open_runs())]
