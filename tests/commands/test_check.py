@@ -97,7 +97,7 @@ def test_healthy_environments_raise_no_alarm(env_id):
     assert len(result.episodes) == 8 and "it will train" in str(result)
 
 
-def test_a_stock_id_gets_its_twin_and_only_notes():
+def test_a_stock_id_gets_its_jax_version_and_only_notes():
     result = check("MountainCar-v0", episodes=3).to_json()
     assert (result["ok"], result["backend"], result["warnings"]) == (True, "compiled", [])
     assert "reward was -1 at every step" in result["notes"][0]
@@ -187,7 +187,7 @@ def test_the_workers_are_named():
         (lambda: Echo(Text(5)), {}, "Text, which is not supported"),
         (lambda: SHARED, {}, "same Counter object twice"),
         (Counter, {"seconds": 0}, "seconds must be"),
-        (Counter, {"backend": "compiled"}, "no compiled twin"),
+        (Counter, {"backend": "compiled"}, "no JAX version"),
     ],
 )
 def test_bad_input_is_an_error(env, options, message):

@@ -83,6 +83,22 @@ def test_mujoco_without_opengl_names_the_packages(untrained_run, monkeypatch):
     assert written() == []
 
 
+def test_the_environment_is_closed_if_it_cannot_be_recorded(untrained_run):
+    opened = set()
+
+    class BadFps(Fading):
+        def __init__(self):
+            super().__init__(fps="fast")
+            opened.add(self)
+
+        def close(self):
+            opened.discard(self)
+
+    with pytest.raises(ValueError, match="fast"):
+        watch(untrained_run(Fading), out="a.gif", env=BadFps)
+    assert opened == set()
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

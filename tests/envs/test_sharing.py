@@ -4,6 +4,7 @@ import random
 import signal
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -46,7 +47,7 @@ class SharedGoal(Counter):
     ],
 )
 def test_what_instances_share_is_found(env, sharing):
-    assert Environment.find(env).finding.sharing is sharing
+    assert Environment.find(env).sharing is sharing
 
 
 def test_one_world_for_each_process():
@@ -129,3 +130,42 @@ def test_typed_keys_in_states_train_and_resume(batched, monkeypatch):
     train = partial(sg.train, Keyed(limit=5), recipe, steps=20_000)
     assert train(out="out", callback=lambda update: sg.STOP).status == "unfinished"
     assert files_of(train(out="out")) == files_of(train())
+
+
+class Tracked(Counter):
+    """Keeps itself in `opened` until it is closed."""
+
+    def __init__(self, opened):
+        super().__init__()
+        self.opened = opened
+        opened.add(self)
+
+    def close(self):
+        self.opened.discard(self)
+
+
+class Unreadable(Tracked):
+    @property
+    def unwrapped(self):
+        raise KeyError("valve")
+
+
+def not_gymnasium(opened):
+    return SimpleNamespace(close=Tracked(opened).close)
+
+
+def broken_wrapper(opened):
+    wrapper = gym.Wrapper(Tracked(opened))
+    wrapper.close = vars(wrapper).pop("env").close
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [(Unreadable, KeyError), (not_gymnasium, sg.InputError), (broken_wrapper, sg.InputError)],
+)
+def test_an_environment_is_closed_when_reading_it_fails(make, error):
+    opened = set()
+    with pytest.raises(error):
+        Environment.find(partial(make, opened))
+    assert opened == set()

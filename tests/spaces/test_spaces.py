@@ -65,7 +65,7 @@ def test_any_space_survives_the_round_trips(space, role):
 
     loaded = Layout.from_json(json.loads(json.dumps(layout.to_json(), allow_nan=False)))
     assert loaded == layout and hash(loaded) == hash(layout)
-    assert len(layout.describe()) == len(layout.parts)
+    assert all(part.describe() for part in layout.parts)
 
 
 @pytest.mark.parametrize("value", [-3e38, np.float32(-0.1), np.float32(0.3), np.inf])

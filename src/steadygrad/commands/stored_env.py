@@ -23,7 +23,7 @@ def stored_environment(
     backend: Backend = "gymnasium",
     how_to_name: str = "with --env.",
 ) -> Environment:
-    """The run's own environment if a stock id names it, or else the one that the user names."""
+    """Return the environment that the user names, or else the run's own if it is a stock id."""
     settings = run.settings
     if env is None:
         env = settings["env_id"]
@@ -54,7 +54,7 @@ def _is_the_same(env: Any, settings: Mapping[str, Any]) -> bool:
     if not isinstance(env, str) and not callable(env):  # a CompiledEnv, which is made already
         return False
     name = EnvSource.parse(env).name
-    if name == "lambda":  # all have one name, so it must take those arguments too
+    if name == "lambda":  # every lambda has this name, so see if it takes the arguments
         try:
             inspect.signature(env).bind_partial(**settings["env_args"])
         except TypeError:

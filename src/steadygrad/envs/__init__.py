@@ -1,1 +1,1 @@
-"""Compiled environments and host ones, each yielding rollouts."""
+"""Environments in JAX and on the host, their samplers, and the episode player."""

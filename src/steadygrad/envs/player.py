@@ -1,24 +1,26 @@
 """Playing whole episodes with a fixed policy.
 
-Each environment plays one episode in a round. Taking the first to finish would favour short ones.
+Episodes are played in rounds, one in each environment. Taking the first to finish would favour
+short ones.
 """
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Float64, Int, UInt32
+from jaxtyping import Array, Bool, Float64, Int, PRNGKeyArray, Shaped, UInt32
 
 from steadygrad.compiling import chosen_if, jit_for_one_core
 from steadygrad.envs.batch_shape import BatchShape
 from steadygrad.envs.host.sampler import AbandonedError
-from steadygrad.envs.host.simulator import Simulator, Step
+from steadygrad.envs.host.simulator import Simulator, TimeStep
 from steadygrad.envs.jax.base import CompiledEnv
 from steadygrad.envs.jax.sampler import CompiledSampler, Position
 from steadygrad.errors import RunError
-from steadygrad.policies.agent import Agent
+from steadygrad.policies.agent import Agent, Architecture
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.policy import Policy
 from steadygrad.randomness import Stream, as_key, environment_seeds, generator, split, zeros_like
@@ -28,9 +30,19 @@ from steadygrad.spaces.task import Task
 STEPS_WITHOUT_A_LIMIT = 10_000
 COMPILED_STEPS_AT_ONCE = 256
 
-Act = Callable[[Step, np.random.Generator], Arrays]
-# The rewards, the valid rows and the endings of some steps, each as [time, envs].
-Steps = tuple[Float[np.ndarray, "time envs"], Bool[np.ndarray, "time envs"], np.ndarray]
+Act = Callable[[TimeStep, np.random.Generator], Arrays]
+
+
+class Episode(NamedTuple):
+    total: float
+    length: int
+    terminated: bool
+    truncated: bool
+
+    @property
+    def ended(self) -> bool:
+        """False if the player stopped it first."""
+        return self.terminated or self.truncated
 
 
 class Episodes(NamedTuple):
@@ -38,9 +50,48 @@ class Episodes(NamedTuple):
     lengths: Int[np.ndarray, " episodes"]
     capped: int  # how many were stopped at the cap
 
+    @classmethod
+    def from_list(cls, episodes: list[Episode]) -> Self:
+        returns = np.array([episode.total for episode in episodes])
+        if not np.isfinite(returns).all():
+            raise RunError("The environment gave a reward that is NaN or infinite.")
+        lengths = np.array([episode.length for episode in episodes])
+        return cls(returns, lengths, sum(not episode.ended for episode in episodes))
+
+
+class Round:
+    """One episode in each of the first `episodes` environments, as far as it has been played."""
+
+    def __init__(self, episodes: int, num_envs: int, cap: int) -> None:
+        self.steps, self.over, self.playing = 0, False, np.arange(num_envs) < episodes
+        self._episodes, self._cap = episodes, cap
+        self._returns, self._lengths = np.zeros(num_envs), np.zeros(num_envs, int)
+        self._terminated, self._truncated = np.zeros((2, num_envs), bool)
+
+    def add(
+        self,
+        reward: Float64[np.ndarray, " envs"],
+        length: Int[np.ndarray, " envs"],
+        terminated: Bool[np.ndarray, " envs"],
+        truncated: Bool[np.ndarray, " envs"],
+        steps: int = 1,
+    ) -> None:
+        """Add the totals of some steps. They must be 0 for environments that are not playing."""
+        self._returns += reward
+        self._lengths += length
+        self._terminated |= terminated
+        self._truncated |= truncated
+        self.playing &= ~(terminated | truncated)
+        self.steps += steps
+        self.over = self.steps >= self._cap or not self.playing.any()
+
+    def episodes(self) -> list[Episode]:
+        columns = self._returns, self._lengths, self._terminated, self._truncated
+        return list(map(Episode, *(column[: self._episodes].tolist() for column in columns)))
+
 
 def episode_cap(time_limit: int | None, longest_in_training: int) -> int:
-    """The time limit or else 10,000 steps, or the power of ten that training's episodes need."""
+    """Return the time limit, or else a power of ten from 10,000 that fits training's episodes."""
     cap = STEPS_WITHOUT_A_LIMIT
     while cap < longest_in_training:
         cap *= 10
@@ -48,10 +99,39 @@ def episode_cap(time_limit: int | None, longest_in_training: int) -> int:
 
 
 def acting(policy: Policy, simulator: Simulator, greedy: bool) -> Act:
-    # Whether a mask inside the observation counts is for the policy to say.
+    # A mask inside the observation is left for the policy to find, since older ones ignore it.
     return lambda now, rng: policy.commands(
         now.observation, now.mask if simulator.masked else None, None if greedy else rng
     )
+
+
+def random_agent(task: Task, key: PRNGKeyArray) -> Agent:
+    """Return an untrained linear agent, which is random play for a compiled environment."""
+    return Architecture(task, "mlp", (), (), "tanh", False, "none", False, False).build(key)
+
+
+def evaluation_rngs(seed: int) -> tuple[np.random.Generator, np.random.Generator]:
+    """Return the generators of the environments' seeds and of the actions."""
+    return generator(seed, Stream.EVALUATION, 0), generator(seed, Stream.EVALUATION, 1)
+
+
+def steps_on_host(
+    act: Act,
+    simulator: Simulator,
+    episodes: int,
+    cap: int,
+    seed_rng: np.random.Generator,
+    action_rng: np.random.Generator,
+) -> Iterator[tuple[TimeStep, Round]]:
+    """Play the episodes, and yield after each reset and each step, with the round it belongs to."""
+    for left in range(episodes, 0, -simulator.num_envs):
+        current = Round(left, simulator.num_envs, cap)
+        now = simulator.reset(environment_seeds(seed_rng, simulator.num_envs))
+        yield now, current
+        while not current.over:
+            now = simulator.step(act(now, action_rng), current.playing)
+            current.add(now.reward, now.valid, now.terminated, now.truncated)
+            yield now, current
 
 
 def play_on_host(
@@ -62,26 +142,25 @@ def play_on_host(
     cap: int,
     stopping: threading.Event | None = None,
 ) -> Episodes:
-    starts, noise = (generator(seed, Stream.EVALUATION, part) for part in range(2))
-
-    def steps(playing: Bool[np.ndarray, " envs"]) -> Iterator[Steps]:
-        now = simulator.reset(environment_seeds(starts, simulator.num_envs))
-        while True:
-            now = simulator.step(act(now, noise), playing)
-            yield now.reward[None], now.valid[None], (now.terminated | now.truncated)[None]
-
-    return _play(steps, simulator.num_envs, episodes, cap, stopping)
+    played = []
+    for _, current in steps_on_host(act, simulator, episodes, cap, *evaluation_rngs(seed)):
+        if stopping and stopping.is_set():
+            raise AbandonedError
+        if current.over:
+            played += current.episodes()
+    return Episodes.from_list(played)
 
 
 class CompiledPlayer:
+    """Plays a compiled environment, many steps in each call."""
+
     def __init__(self, env: CompiledEnv, task: Task, envs: int) -> None:
         horizon = min(COMPILED_STEPS_AT_ONCE, task.time_limit or COMPILED_STEPS_AT_ONCE)
         self._sampler = CompiledSampler(env, task, BatchShape(envs, horizon, whole_episodes=False))
-        self._steps = jit_for_one_core(self._collect)
-        self._blank: Any = None
+        self._num_envs, self._steps = envs, jit_for_one_core(self._collect)
 
     def lower(self, agent: Flat[Agent]) -> jax.stages.Lowered:
-        return self._steps.lower(agent, self._blank_position(), np.zeros(2, np.uint32), np.True_)
+        return self._steps.lower(agent, self._blank_position, np.zeros(2, np.uint32), np.True_)
 
     def play(
         self,
@@ -91,57 +170,33 @@ class CompiledPlayer:
         cap: int,
         stopping: threading.Event | None = None,
     ) -> Episodes:
-        rng = generator(seed, Stream.EVALUATION)
-
-        def steps(playing: Bool[np.ndarray, " envs"]) -> Iterator[Steps]:
-            position, fresh = self._blank_position(), np.array(True)
-            while True:
+        rng, played = generator(seed, Stream.EVALUATION), []
+        for left in range(episodes, 0, -self._num_envs):
+            current, position = Round(left, self._num_envs, cap), self._blank_position
+            while not current.over:
+                if stopping and stopping.is_set():
+                    raise AbandonedError
                 bits = rng.integers(2**32, size=2, dtype=np.uint32)
-                position, *rows = self._steps(agent, position, bits, fresh)
-                (reward, ended), fresh = map(np.asarray, rows), np.array(False)
-                yield reward, np.ones_like(ended), ended
+                position, rows = self._steps(agent, position, bits, np.array(current.steps == 0))
+                reward, terminated, truncated = (np.asarray(x)[: cap - current.steps] for x in rows)
+                ended = terminated | truncated
+                # Environments restart by themselves, so count only up to the first ending.
+                counted = current.playing & (ended.cumsum(0) == ended)
+                total = reward.sum(0, np.float64, where=counted)
+                flags = np.asarray(np.any([terminated, truncated], axis=1, where=counted))
+                current.add(total, counted.sum(0), flags[0], flags[1], len(reward))
+            played += current.episodes()
+        return Episodes.from_list(played)
 
-        return _play(steps, self._sampler.plan.num_envs, episodes, cap, stopping)
-
+    @cached_property
     def _blank_position(self) -> Position:
-        if self._blank is None:
-            start = jax.eval_shape(lambda: self._sampler.start(as_key(np.zeros(2, np.uint32))))
-            self._blank = zeros_like(start)
-        return self._blank
+        start = jax.eval_shape(lambda: self._sampler.start(as_key(np.zeros(2, np.uint32))))
+        return zeros_like(start)
 
     def _collect(
         self, agent: Flat[Agent], position: Position, bits: UInt32[Array, "2"], fresh: Array
-    ) -> tuple[Position, Float[Array, "time envs"], Bool[Array, "time envs"]]:
+    ) -> tuple[Position, tuple[Shaped[Array, "time envs"], ...]]:
         start_key, action_key, env_key = split(as_key(bits), 3)
         position = chosen_if(fresh, self._sampler.start(start_key), position)
         rollout, position = self._sampler.collect(agent.tree, position, action_key, env_key)
-        return position, rollout.reward, rollout.ended
-
-
-def _play(
-    steps: Callable[[Bool[np.ndarray, " envs"]], Iterator[Steps]],
-    envs: int,
-    episodes: int,
-    cap: int,
-    stopping: threading.Event | None,
-) -> Episodes:
-    """`steps` starts a round. It is given the environments still in play, which change in place."""
-    shape = -(-episodes // envs), envs
-    wanted = np.arange(shape[0] * envs).reshape(shape) < episodes
-    returns, lengths, unfinished = np.zeros(shape), np.zeros(shape, int), wanted.copy()
-    for total, length, playing in zip(returns, lengths, unfinished, strict=True):
-        left = cap
-        for reward, valid, ended in steps(playing):
-            if stopping and stopping.is_set():
-                raise AbandonedError
-            counted = valid[:left] & playing
-            if len(ended) > 1:
-                counted &= ended[:left].cumsum(0) == ended[:left]
-            total += reward[:left].sum(0, np.float64, where=counted)
-            length += counted.sum(0)
-            playing &= ~ended[:left].any(0)
-            if (left := left - len(ended)) <= 0 or not playing.any():
-                break
-    if not np.isfinite(returns).all():
-        raise RunError("The environment gave a reward that is NaN or infinite.")
-    return Episodes(returns[wanted], lengths[wanted], int(unfinished.sum()))
+        return position, (rollout.reward, rollout.terminated, rollout.truncated)

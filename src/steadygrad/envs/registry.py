@@ -55,14 +55,14 @@ def is_stock_atari(spec: EnvSpec) -> bool:
 
 
 def portable(spec: EnvSpec) -> EnvSpec:
-    """The registration in a form that works in a process with another `__main__`."""
+    """Return the registration in a form that works in a process with another `__main__`."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         return replace(spec, entry_point=load_env_creator(spec.entry_point))  # type: ignore[arg-type]
     return spec
 
 
 def export_registrations() -> list[bytes]:
-    """The user's registrations. One that cannot travel must not hold back the others."""
+    """Pickle the user's registrations, leaving out any that cannot be pickled."""
     exported = []
     for spec in list(gym.registry.values()):
         if not is_stock(spec):
@@ -96,7 +96,7 @@ def _package(spec: EnvSpec) -> str:
 def _registered_by(module: ModuleType) -> dict[str, EnvSpec]:
     """Return the registrations that importing a module makes.
 
-    The registry does not say who added or replaced an id, so run a second copy of the module
+    The registry does not say who added or replaced an id, so run the module a second time
     with a `register` that only records.
     """
     specs = {}

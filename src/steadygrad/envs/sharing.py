@@ -1,4 +1,4 @@
-"""Finding out whether two instances of an environment can share a process.
+"""Finding what the instances of an environment share, and keeping them apart.
 
 One instance plays alone, and then plays the same seeds and actions beside another. Anything that
 the two share shows as a difference.
@@ -7,21 +7,23 @@ the two share shows as a difference.
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 from jaxtyping import Float
 
-from steadygrad.envs.host.backends import random_actions
-from steadygrad.envs.host.simulator import Simulator, Step
+from steadygrad.envs.host.backends import open_simulator
+from steadygrad.envs.host.simulator import Simulator, TimeStep
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError, RunError
 
 # The steps after each reset. Many short rounds find what a reset shares, and a long one the rest.
 ROUNDS = (2, 2, 2, 2, 2, 2, 2, 50, 200)
 SECONDS = 0.2  # later rounds are left out for a slow environment
+MOST_PROCESSES = 128
 
 
 class Sharing(Enum):
@@ -31,42 +33,86 @@ class Sharing(Enum):
     UNKNOWN = "unknown: it does not repeat itself"
     ONE_INSTANCE = "a simulator that allows one instance"
 
+    @property
+    def may_be_state(self) -> bool:
+        return self in (Sharing.STATE, Sharing.UNKNOWN)
 
-class Finding(NamedTuple):
-    sharing: Sharing
-    # For each round, a hash of what happened, which changes if the environment is changed.
-    behaviour: tuple[str, ...] = ()
+    @property
+    def needs_own_generators(self) -> bool:
+        return self is Sharing.GENERATORS or self.may_be_state
 
 
-Round = Float[np.ndarray, " numbers"]
+Outcome = Float[np.ndarray, " numbers"]
 
 
-def find_sharing(source: EnvSource, start: Callable[[EnvSource, int], Simulator]) -> Finding:
-    """`start` makes that many instances in one process."""
+def find_sharing(
+    source: EnvSource, workers: int | None = 0, timeout: float = 300
+) -> tuple[Sharing, tuple[str, ...]]:
+    """Return what instances share, and a hash of each round, to notice changes of behaviour."""
+    # If the user asks for workers, use one: a crash or a hang can only be caught there.
+    workers = min(workers or 0, 1)
 
-    def play(source: EnvSource, instances: int, rounds: int, seconds: float) -> list[Round]:
-        with start(source, instances) as simulator:
+    def play(source: EnvSource, instances: int, rounds: int, seconds: float) -> list[Outcome]:
+        with open_simulator(source, instances, workers=workers, timeout=timeout) as simulator:
             return _play(simulator, rounds, seconds)
 
     for sharing in (Sharing.NOTHING, Sharing.GENERATORS):
         tried = replace(source, uses_global_generators=sharing is Sharing.GENERATORS)
         if not (alone := play(tried, 1, len(ROUNDS), SECONDS)):
-            return Finding(Sharing.NOTHING)  # training will meet the fault, and say where
+            return Sharing.NOTHING, ()  # training will meet the fault, and say where
         behaviour = tuple(map(_digest, alone))
         try:
             if _same(alone, play(tried, 2, len(alone), np.inf)):
-                return Finding(sharing, behaviour)
+                return sharing, behaviour
         except (InputError, RunError):
-            return Finding(Sharing.ONE_INSTANCE, behaviour)
+            return Sharing.ONE_INSTANCE, behaviour
     if _same(alone, play(tried, 1, len(alone), np.inf)):
-        return Finding(Sharing.STATE, behaviour)
-    return Finding(Sharing.UNKNOWN)
+        return Sharing.STATE, behaviour
+    return Sharing.UNKNOWN, ()
 
 
-def _play(simulator: Simulator, rounds: int, seconds: float) -> list[Round]:
-    """What the first instance saw and was paid in each round, up to any fault in a step."""
+def refuse_shared_subenvs(source: EnvSource, vector: gym.vector.VectorEnv) -> None:
+    """Refuse a SyncVectorEnv whose sub-environments share state, as we cannot separate them."""
+    if isinstance(core := vector.unwrapped, gym.vector.SyncVectorEnv) and core.num_envs > 1:
+        try:
+            sharing, _ = find_sharing(replace(source, factory=core.env_fns[0], args={}))
+        except (InputError, RunError):  # such as a function that always returns one object
+            return
+        if sharing is Sharing.STATE:
+            raise InputError(
+                f"The environments in {source.name}'s SyncVectorEnv share state, and would corrupt "
+                "each other. Use an AsyncVectorEnv, or a factory of single environments."
+            )
+
+
+def open_apart(
+    start: Callable[..., Simulator], name: str, sharing: Sharing, num_envs: int, workers: int | None
+) -> Simulator:
+    """Call `start` with a worker for each instance. If sharing is only suspected, that may fail."""
+    if sharing is Sharing.UNKNOWN:
+        if workers is None and num_envs <= MOST_PROCESSES:
+            with suppress(InputError, RunError):
+                return start(workers=num_envs)
+        return start(workers=workers)
+
+    problem = (
+        f"Instances of {name} share {sharing.value}, so each needs a process of its own, "
+        "or else envs=1."
+    )
+    if workers == 0:
+        raise InputError(f"{problem} Leave out --workers 0.")
+    if num_envs > MOST_PROCESSES:
+        raise InputError(f"{problem} Use at most {MOST_PROCESSES} environments.")
+    try:
+        return start(workers=num_envs)
+    except (InputError, RunError) as error:
+        raise type(error)(f"{problem} {error}") from error
+
+
+def _play(simulator: Simulator, rounds: int, seconds: float) -> list[Outcome]:
+    """Return the first instance's outcomes in each round, up to any fault in a step."""
     rngs = [np.random.default_rng(instance) for instance in range(simulator.num_envs)]
-    played: list[Round] = []
+    played: list[Outcome] = []
     deadline = time.monotonic() + seconds
     for steps in ROUNDS[:rounds]:
         now = simulator.reset(np.array([rng.integers(2**31) for rng in rngs]))
@@ -74,7 +120,7 @@ def _play(simulator: Simulator, rounds: int, seconds: float) -> list[Round]:
         for _ in range(steps):
             masks = [None] * len(rngs) if now.mask is None else now.mask[:, None]
             pairs = zip(masks, rngs, strict=True)
-            each = [random_actions(simulator.actions, 1, mask, rng) for mask, rng in pairs]
+            each = [simulator.actions.sample(1, mask, rng) for mask, rng in pairs]
             try:
                 now = simulator.step(tuple(map(np.concatenate, zip(*each, strict=True))))
             except (InputError, RunError):
@@ -86,18 +132,18 @@ def _play(simulator: Simulator, rounds: int, seconds: float) -> list[Round]:
     return played
 
 
-def outcome(step: Step, env: int | slice) -> Round:
-    """All that a step shows of some of the environments, as one vector."""
+def outcome(step: TimeStep, env: int | slice = slice(None)) -> Outcome:
+    """Return the observations, masks, rewards and flags of some environments as one vector."""
     mask = () if step.mask is None else (step.mask,)
     arrays = *step.observation, *mask, step.reward, step.terminated, step.truncated
     return np.concatenate([array[env] for array in arrays], axis=None)
 
 
-def _same(first: list[Round], second: list[Round]) -> bool:
+def _same(first: list[Outcome], second: list[Outcome]) -> bool:
     return len(first) == len(second) and all(map(np.array_equal, first, second))
 
 
-def _digest(numbers: Round) -> str:
+def _digest(numbers: Outcome) -> str:
     # Rounded, so that another processor's last bits seldom matter.
     fraction, exponent = np.frexp(numbers)
     return hashlib.sha256(np.ldexp(fraction.round(4), exponent).tobytes()).hexdigest()[:8]

@@ -1,6 +1,7 @@
 """Where an environment comes from: an id, a file, a module, a class or a factory."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ class EnvSource:
     id: str | None  # set only when the id alone is enough, with none of the user's code
     args: dict[str, Any]
     factory: Callable[..., Any]
-    protocol: dict[str, Any] | None = None  # a stock Atari game's, made as a vector environment
+    protocol: dict[str, Any] | None = None  # the rules of play, for a stock Atari game
     uses_global_generators: bool = False
 
     @classmethod
@@ -44,45 +45,41 @@ class EnvSource:
         location, _, name = env.rpartition(":")
         if env.endswith(".py"):
             raise InputError(f"Name the environment's class or factory too: {env}:MyEnv")
-        if not location:
-            spec = registry.find_spec(name)
-            env_id = spec.id if registry.is_stock(spec) else None
-            if registry.is_stock_atari(spec):
-                return cls(env, env_id, args, partial(Atari, spec), protocol(spec, args))
-            return cls(env, env_id, args, partial(_make_registered, registry.portable(spec)))
-
-        module = load_module(location)
-        if name in gym.registry or "-" in name:
-            spec = registry.find_spec(name)
-            if registry.is_stock_atari(spec):
-                env_id = spec.id if location == "ale_py" else None
-                return cls(env, env_id, args, partial(Atari, spec), protocol(spec, args))
-            factory: Callable[..., Any] = partial(_make_from_id, _absolute(location), name)
-        else:
+        module = load_module(location) if location else None
+        factory: Callable[..., Any]
+        if module and name not in gym.registry and "-" not in name:
             factory = load_object(env)
             _require_factory(factory, env)
             # Other processes load the file afresh, unless that would run the user's script again.
             if module.__name__ != "__main__":
                 factory = partial(_make_from_object, f"{_absolute(location)}:{name}")
-        return cls(env, None, args, factory)
+            return cls(env, None, args, factory)
+
+        spec = registry.find_spec(name)
+        if registry.is_stock_atari(spec):
+            env_id = spec.id if location in ("", "ale_py") else None
+            return cls(env, env_id, args, partial(Atari, spec), protocol(spec, args))
+        if location:
+            return cls(env, None, args, partial(_make_from_id, _absolute(location), name))
+        env_id = spec.id if registry.is_stock(spec) else None
+        return cls(env, env_id, args, partial(_make_registered, registry.portable(spec)))
 
     def make(self, **extra: Any) -> Any:
-        """A new environment of whatever kind the source makes."""
-        args = self.args | extra
+        """Return a new environment: a single, a vector or a compiled one."""
+        args, env = self.args | extra, None
         mujoco_warnings.capture()
         try:
             env = self.factory(**args)
-            reason = why_unsupported(env)
-        except InputError:
-            raise
+            if reason := why_unsupported(env):
+                raise InputError(f"{self.name} {reason}")
         except Exception as error:
+            close_quietly(env)
+            if isinstance(error, InputError):
+                raise
             given = shown_args(args)
             raise InputError(
                 f"Could not make {self.name}{' with ' if given else ''}{given}: {summarize(error)}"
             ) from error
-        if reason:
-            env.close()
-            raise InputError(f"{self.name} {reason}")
         return env
 
     def __getstate__(self) -> tuple[dict[str, Any], list[bytes], str]:
@@ -94,6 +91,12 @@ class EnvSource:
         fields, registrations, mujoco_warnings.record_name = state
         vars(self).update(fields)
         registry.import_registrations(registrations)
+
+
+def close_quietly(env: Any) -> None:
+    """Close what a factory returned, without hiding the error for which it is refused."""
+    with suppress(Exception):
+        env.close()
 
 
 def _make_registered(spec: EnvSpec, /, **args: Any) -> gym.Env:
@@ -125,8 +128,8 @@ def _require_factory(value: Any, name: str) -> None:
     if hasattr(value, "step") and not isinstance(value, type):
         kind = type(getattr(value, "unwrapped", value)).__name__
         raise InputError(
-            f"{name} is an instance, and training needs many independent environments. Give its id, "
-            f"its class, or a function that makes a new one, such as `lambda: {kind}()`."
+            f"{name} is an instance, and training needs many independent environments. Give its "
+            f"id, its class, or a function that makes a new one, such as `lambda: {kind}()`."
         )
     if not callable(value):
         raise InputError(f"{name} must be an id, a class or a function, but is {value!r:.60}.")

@@ -1,13 +1,11 @@
 """Wrappers and environments that would run, but give wrong results."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as vector_wrappers
 
-from steadygrad.envs.host.subenvs import map_subenvs
+from steadygrad.envs.subenvs import layers, map_subenvs
 
 _NORMALIZING_WRAPPERS = (
     gym.wrappers.NormalizeObservation,
@@ -19,29 +17,21 @@ _NORMALIZING_WRAPPERS = (
 
 def why_unsupported(env: Any) -> str | None:
     """Return the reason to refuse an environment, worded to follow its name, or None."""
-    layers = list(_layers(env))
-    if normalizers := [name for name in map(_normalizer_name, layers) if name]:
+    *wrappers, core = layers(env)
+    if normalizers := [name for name in map(_normalizer_name, wrappers) if name]:
         return (
             f"is wrapped in {' and '.join(normalizers)}. Remove Gymnasium's Normalize wrappers: "
             "steadygrad normalises observations and rewards itself, and stores the statistics "
             "with the policy. Under them, scores would be in the wrong units, and the policy "
             "would be wrong on raw observations."
         )
-    if any(base.__module__.startswith("envpool.") for base in type(layers[-1]).__mro__):
+    if any(base.__module__.startswith("envpool.") for base in type(core).__mro__):
         return (
             "makes an EnvPool, which ignores the seed given to reset, so every seed would play "
             "the same episodes. Give the task's Gymnasium id instead, with --backend envpool, or "
             "for Atari an id such as ALE/Pong-v5."
         )
-    return next(filter(None, map_subenvs(why_unsupported, layers[-1])), None)
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    """Yield each wrapper from the outside in, and then the environment itself."""
-    while isinstance(env, (gym.Wrapper, VectorWrapper)):
-        yield env
-        env = env.env
-    yield env
+    return next(filter(None, map_subenvs(why_unsupported, core)), None)
 
 
 def _normalizer_name(layer: Any) -> str | None:

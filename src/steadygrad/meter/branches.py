@@ -18,7 +18,7 @@ from steadygrad.compiling import jit_for_one_core
 from steadygrad.envs import registry
 from steadygrad.envs.environment import Environment
 from steadygrad.envs.host.sampler import LONGEST_FIXED_LENGTH, HostSampler
-from steadygrad.envs.host.simulator import Simulator, Step
+from steadygrad.envs.host.simulator import Simulator, TimeStep
 from steadygrad.envs.jax.base import CompiledEnv, Transition
 from steadygrad.envs.jax.sampler import CompiledSampler, Position
 from steadygrad.meter.gradients import Keys
@@ -155,13 +155,13 @@ class _ScriptedSimulator:
     starts: np.random.Generator
     rounds: int = 0
 
-    def reset(self, seeds: Int[np.ndarray, " envs"]) -> Step:
+    def reset(self, seeds: Int[np.ndarray, " envs"]) -> TimeStep:
         columns = self.rounds * len(seeds) + np.arange(len(seeds))
         self._columns, self._time = columns.clip(max=self.same_action.shape[1] - 1), 0
         self.rounds += 1
         return self.simulator.reset(environment_seeds(self.starts, len(seeds)))
 
-    def step(self, actions: Arrays, active: Bool[np.ndarray, " envs"] | None) -> Step:
+    def step(self, actions: Arrays, active: Bool[np.ndarray, " envs"] | None) -> TimeStep:
         now = self._time, self._columns
         self._time += 1
         pairs = zip(self.commands, actions, strict=True)

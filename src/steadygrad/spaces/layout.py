@@ -12,7 +12,7 @@ from jaxtyping import Bool, Shaped
 
 from steadygrad.errors import InputError
 from steadygrad.spaces.masks import flat_mask
-from steadygrad.spaces.parts import Part, Path, Role, read_part
+from steadygrad.spaces.parts import LARGEST_REAL_BOUND, Part, Path, Role, read_part
 
 Arrays = tuple[Shaped[np.ndarray, "..."], ...]
 # How the parts nest: None for a part, or ("dict" | "tuple", ((key, nesting), ...)).
@@ -46,7 +46,7 @@ class Layout:
         return cls(tuple(parts), nesting)
 
     def leaves(self, value: Any) -> tuple[Any, ...]:
-        """The value's leaves in the order of `parts`, untouched."""
+        """Return the value's leaves in the order of `parts`, unconverted."""
         return tuple(part.pick(value) for part in self.parts)
 
     def nest(self, leaves: Sequence[Any]) -> Any:
@@ -54,7 +54,7 @@ class Layout:
         return _nest(self.nesting, iter(leaves))
 
     def split(self, value: Any, batch_ndim: int = 0) -> Arrays:
-        """Fresh arrays in the host's dtypes, from a member of the space or a batch of members."""
+        """Convert a member of the space, or a batch of them, to new arrays in the host's dtypes."""
         arrays = tuple(
             part.check(part.pick(value), batch_ndim).astype(part.host_dtype) for part in self.parts
         )
@@ -63,7 +63,7 @@ class Layout:
         return arrays
 
     def join(self, arrays: Sequence[Any]) -> Any:
-        """A member of the space, or a batch of members. Boxes are clipped to their bounds."""
+        """Convert arrays to a member of the space or a batch of them, clipping the boxes."""
         # Indexing by () makes a Discrete value a scalar, which environments use as a key.
         return self.nest(
             [
@@ -73,7 +73,7 @@ class Layout:
         )
 
     def join_each(self, arrays: Sequence[Any]) -> list[Any]:
-        """One member of the space for each row of the arrays."""
+        """Return one member of the space for each row of the arrays."""
         columns = []
         for part, array in zip(self.parts, arrays, strict=True):
             rows = list(part.restore(array))
@@ -93,7 +93,7 @@ class Layout:
         return np.cumsum([0, *(size for part in self.parts for size in part.sizes)])[:-1]
 
     def read_mask(self, mask: Any, batch_ndim: int = 0) -> Bool[np.ndarray, "*batch options"]:
-        """An action mask, flat or nested as in Gymnasium's `sample`, as one flat vector."""
+        """Convert an action mask, flat or nested as in Gymnasium's `sample`, to one vector."""
         if not self.options:
             raise InputError("An action mask needs discrete actions, and this space has none.")
         if batch_ndim:
@@ -107,11 +107,26 @@ class Layout:
         """Whether every choice has a legal option."""
         return bool(np.logical_or.reduceat(mask, self.option_starts, axis=-1).all())
 
-    def describe(self) -> list[tuple[str, str]]:
-        return [(part.name, part.describe()) for part in self.parts]
+    def sample(
+        self, num_envs: int, mask: Bool[np.ndarray, "envs options"] | None, rng: np.random.Generator
+    ) -> Arrays:
+        """Return uniformly random legal actions, as `Simulator.step` takes them."""
+        scores = rng.uniform(1, 2, (num_envs, self.options)) * (True if mask is None else mask)
+        picks = (choice.argmax(-1) for choice in np.split(scores, self.option_starts[1:], axis=-1))
+        actions = []
+        for part in self.parts:
+            low, high = np.array(part.low), np.array(part.high)
+            if part.kind == "choice":
+                values = low + np.transpose([next(picks) for _ in part.sizes])
+            else:
+                low = np.where(-low < LARGEST_REAL_BOUND, low, np.minimum(high, 1) - 2)
+                high = np.where(high < LARGEST_REAL_BOUND, high, low + 2)
+                values = rng.uniform(low, high, (num_envs, part.size))
+            actions.append(values.reshape(num_envs, *part.shape).astype(part.stored_dtype))
+        return tuple(actions)
 
     def to_json(self) -> dict[str, Any]:
-        """Data for strict JSON, which has no infinity: a missing bound is None."""
+        """Return data for strict JSON, which has no infinity: a missing bound is None."""
         parts = [asdict(part) for part in self.parts]
         for part in parts:
             for side in ("low", "high"):

@@ -13,7 +13,7 @@ MASK_KEY = "action_mask"
 
 
 def mask_parts(observations: Sequence[Part], actions: Sequence[Part]) -> tuple[int, ...]:
-    """Which parts of an observation make up an action mask, in order. None may."""
+    """Return the indices of the observation's parts that make up an action mask, if any do."""
     found = {p.path[1:]: i for i, p in enumerate(observations) if p.path[:1] == (MASK_KEY,)}
     choices = [part for part in actions if part.kind == "choice"]
     if found.keys() == {part.path for part in choices}:
@@ -26,7 +26,7 @@ def mask_parts(observations: Sequence[Part], actions: Sequence[Part]) -> tuple[i
 def mask_from(
     observation: Sequence[Any], parts: Sequence[Part], indices: Sequence[int]
 ) -> Bool[Any, "*batch options"]:
-    """The mask that those parts of a batch of observations hold, in NumPy or in JAX."""
+    """Return the mask that those parts of a batch of observations hold, in NumPy or in JAX."""
     first = observation[indices[0]]
     batch = first.shape[: first.ndim - len(parts[indices[0]].shape)]
     pieces = [observation[i].reshape(*batch, parts[i].size) for i in indices]

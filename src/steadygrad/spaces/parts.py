@@ -86,7 +86,7 @@ class Part:
         return low, high
 
     def pick(self, value: Any) -> Any:
-        """This part's leaf of a nested value."""
+        """Return this part's leaf of a nested value."""
         try:
             for key in self.path:
                 value = value[key]
@@ -95,7 +95,7 @@ class Part:
         return value
 
     def check(self, leaf: Any, batch_ndim: int = 0) -> Shaped[np.ndarray, "..."]:
-        """The leaf as an array, not copied, once it is known to be readable as this part."""
+        """Check that the leaf fits this part, and return it as an array without copying it."""
         array = as_numbers(leaf, self.name)
         if array.shape[batch_ndim:] != self.shape or array.ndim < batch_ndim:
             after = f" after {batch_ndim} batch axes" if batch_ndim else ""
@@ -116,7 +116,7 @@ class Part:
         return array
 
     def restore(self, array: Any) -> Shaped[np.ndarray, "..."]:
-        """A fresh array of the space's own dtype, within its bounds."""
+        """Return a new array of the space's own dtype, within its bounds."""
         if self.kind != "box":
             return np.array(array, self.dtype)
         # Clipping happens in float64, because rounding to float32 can cross a float64 bound.

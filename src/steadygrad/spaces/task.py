@@ -21,7 +21,7 @@ class Task:
     masked: bool = False  # whether a mask comes beside each observation
     time_limit: int | None = None
 
-    # How a policy reads the spaces. One that is stored keeps its own way.
+    # How a policy reads the spaces. A stored policy keeps the values that it was trained with.
     largest_bound: float = LARGEST_REAL_BOUND
     pads_images: bool = True  # so that convolutions reach the last rows and columns
     finds_masks: bool = True  # under an observation's key action_mask
@@ -34,14 +34,14 @@ class Task:
         return mask_parts(self.observations.parts, self.actions.parts)
 
     def legal(self, observation: Any, mask: Any) -> Bool[Any, "*batch options"] | None:
-        """The options that both the observation and a mask beside it allow, or None for all."""
+        """Return the options that both the observation and `mask` allow, or None for all."""
         if not self.mask_parts:
             return mask
         within = mask_from(observation, self.observations.parts, self.mask_parts)
         return within if mask is None else within & mask
 
     def read_like(self, other: Self) -> Self:
-        """This task as the policy of another reads it."""
+        """Return this task with the other's way of reading the spaces, for that one's policy."""
         return replace(self, **{name: getattr(other, name) for name in READING})
 
     @cached_property

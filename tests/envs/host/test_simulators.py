@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from toy_envs import Counter, Echo, Faulty, MaskByMethod, MaskInInfo
 
-from steadygrad.envs.host.backends import open_simulator, random_actions
+from steadygrad.envs.host.backends import open_simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError, RunError
 
@@ -34,7 +34,7 @@ def play(simulator, steps, first_seed=0):
     generator = np.random.default_rng(0)
     played = [copy.deepcopy(simulator.reset(first_seed + np.arange(simulator.num_envs)))]
     for _ in range(steps):
-        actions = random_actions(simulator.actions, simulator.num_envs, played[-1].mask, generator)
+        actions = simulator.actions.sample(simulator.num_envs, played[-1].mask, generator)
         played.append(copy.deepcopy(simulator.step(actions)))
     return played
 
@@ -121,7 +121,7 @@ def test_the_time_limit_is_the_tightest_one():
 
 
 @pytest.mark.parametrize("way", [0, 2, AutoresetMode.SAME_STEP])
-def test_an_inactive_copy(way):
+def test_an_inactive_environment(way):
     with simulate(Counter, way) as simulator:
         play(simulator, 2)
         step = simulator.step(NOTHING, active=np.array([False, True]))
@@ -143,7 +143,7 @@ def test_nested_actions_reach_the_environment_as_members_of_the_space(way):
         space["arm"] = Tuple(space["arm"][:1])
     with simulate(partial(Echo, space), way) as simulator:
         simulator.reset(np.arange(2))
-        actions = random_actions(simulator.actions, 2, None, np.random.default_rng(0))
+        actions = simulator.actions.sample(2, None, np.random.default_rng(0))
         np.testing.assert_equal(simulator.step(actions).observation, actions)
 
 
@@ -193,7 +193,7 @@ def test_a_reward_may_be_any_one_number(reward):
         ({"obs": None}, "bad observation"),
     ],
 )
-def test_a_bad_value_is_named_with_its_step_and_copy(change, message):
+def test_a_bad_value_is_named_with_its_step_and_environment(change, message):
     fault = pytest.raises(RunError, match=f"step 2 of environment 1: {message}")
     with simulate(partial(Faulty, lambda: change)) as simulator, fault:
         play(simulator, 2)

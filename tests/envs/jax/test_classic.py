@@ -22,9 +22,11 @@ TASKS = [
 ]
 
 
-def compare_steps(twin, env, act, steps=1500):
+def compare_steps(version, env, act, steps=1500):
     """Step both from Gymnasium's state. Returns the number of terminations seen."""
-    step = jax.jit(lambda s, a: (lambda n, r, t: (twin.observe(n), r, t))(*twin.step(s, a, None)))
+    step = jax.jit(
+        lambda s, a: (lambda n, r, t: (version.observe(n), r, t))(*version.step(s, a, None))
+    )
     rng, terminations = np.random.default_rng(0), 0
     env.reset(seed=0)
     env.action_space.seed(0)
@@ -43,11 +45,14 @@ def compare_steps(twin, env, act, steps=1500):
 
 
 @pytest.mark.parametrize(("env_id", "args", "act"), TASKS)
-def test_a_twin_steps_as_gymnasium_does(env_id, args, act):
-    twin, env = Environment.find(env_id, args).compiled, gym.make(env_id, **args)
-    assert (twin.observation_space, twin.action_space) == (env.observation_space, env.action_space)
-    assert twin.max_episode_steps == env.spec.max_episode_steps
-    assert (compare_steps(twin, env, act) > 0) == (env_id != "Pendulum-v1")
+def test_a_jax_version_steps_as_gymnasium_does(env_id, args, act):
+    version, env = Environment.find(env_id, args).compiled, gym.make(env_id, **args)
+    assert (version.observation_space, version.action_space) == (
+        env.observation_space,
+        env.action_space,
+    )
+    assert version.max_episode_steps == env.spec.max_episode_steps
+    assert (compare_steps(version, env, act) > 0) == (env_id != "Pendulum-v1")
 
 
 def test_the_comparison_catches_other_physics():
@@ -58,18 +63,18 @@ def test_the_comparison_catches_other_physics():
 
 
 @pytest.mark.parametrize("env_id", sorted({env_id for env_id, _, _ in TASKS}))
-def test_a_twin_starts_as_gymnasium_does(env_id):
-    twin, env = Environment.find(env_id).compiled, gym.make(env_id).unwrapped
-    ours = np.array(jax.vmap(twin.reset)(jax.random.split(jax.random.key(0), 1000)))
+def test_a_jax_version_starts_as_gymnasium_does(env_id):
+    version, env = Environment.find(env_id).compiled, gym.make(env_id).unwrapped
+    ours = np.array(jax.vmap(version.reset)(jax.random.split(jax.random.key(0), 1000)))
     theirs = np.array([env.reset(seed=seed) and np.array(env.state) for seed in range(1000)])
     assert stats.ks_2samp(ours, theirs).pvalue.min() > 1e-3
     assert stats.ks_2samp(1.3 * ours, theirs).pvalue.min() < 1e-3
 
 
-def test_a_twin_is_used_only_if_it_honours_every_argument():
+def test_a_jax_version_is_used_only_if_it_honours_every_argument():
     assert Environment.find("CartPole-v0").compiled == CartPole(max_episode_steps=200)
     assert Environment.find("CartPole-v1", {"max_episode_steps": 7}).task.time_limit == 7
     assert Environment.find("CartPole-v1", {"render_mode": "rgb_array"}).backend == "gymnasium"
     assert Environment.find("CartPole-v1", backend="gymnasium").compiled is None
-    with pytest.raises(sg.InputError, match="no compiled twin"):
+    with pytest.raises(sg.InputError, match="no JAX version"):
         Environment.find("FrozenLake-v1", backend="compiled")

@@ -94,7 +94,7 @@ def test_reduced_frames_keep_motion_and_exact_places():
     screens = np.zeros((3, 210, 160), np.uint8)
     screens[[0, 1, 2], [45, 47, 49], 100] = 236
     coarse, difference = (
-        r.of_history(r.of_screen(screens)[None, -r.depth :])[0]
+        r.from_history(r.from_screen(screens)[None, -r.depth :])[0]
         for r in (REDUCTIONS["coarse"], REDUCTIONS["difference"])
     )
     assert (difference[7, 50], difference[6, 50], difference[5, 50]) == (254, 0, 127)

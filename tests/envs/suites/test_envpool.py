@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from steadygrad.envs.environment import Environment
-from steadygrad.envs.host.backends import open_simulator, random_actions
+from steadygrad.envs.host.backends import open_simulator
 from steadygrad.envs.source import EnvSource
 from steadygrad.envs.suites.envpool import SAME_TASKS
 from steadygrad.errors import InputError
@@ -34,7 +34,7 @@ def assert_same_steps(env_id, time_limit, steps, monkeypatch):
         pool.reset(np.arange(2))
         real.reset(np.arange(2))
         for _ in range(steps):
-            actions = random_actions(real.actions, 2, None, generator)
+            actions = real.actions.sample(2, None, generator)
             active = generator.random(2) < 0.8
             ours, theirs = pool.step(actions, active), real.step(actions, active)
             for field in ("observation", "reward", "terminated", "truncated", "valid"):
@@ -64,7 +64,7 @@ def test_episodes_start_from_the_same_distribution(env_id):
     for backend in ("envpool", "gymnasium"):
         with simulate(env_id, backend, num_envs=1, max_episode_steps=1) as simulator:
             simulator.reset(np.zeros(1, int))
-            actions = random_actions(simulator.actions, 1, None, np.random.default_rng(0))
+            actions = simulator.actions.sample(1, None, np.random.default_rng(0))
             starts.append([simulator.step(actions).observation[0][0].copy() for _ in range(500)])
     assert stats.ks_2samp(*starts).pvalue.min() > 1e-4
 

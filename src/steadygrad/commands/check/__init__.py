@@ -34,7 +34,7 @@ def check(
         seed: Sets the episodes and the actions.
         env_args: Arguments for the environment.
         backend: How the environment runs. auto takes the one that train would.
-        workers: Processes for a host environment's environments. By default a timing decides.
+        workers: Processes in which to step Gymnasium environments. By default a timing decides.
         steps: The training budget to choose the back end for. The default is 200,000.
         max_steps: Stop an episode here. By default, at its time limit or else at 10,000.
         seconds: Stop playing after this long.

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadygrad.commands.check.likely_mistakes import likely_mistakes
-from steadygrad.commands.check.random_play import Episode, Trial
+from steadygrad.commands.check.random_play import RandomPlay
 from steadygrad.commands.check.speed import Speed, measure_speed
 from steadygrad.envs.environment import Environment
+from steadygrad.envs.player import Episode
 from steadygrad.envs.sharing import Sharing
 from steadygrad.errors import InputError, RunError, redacted
 from steadygrad.recipes.checks import check_for_training
@@ -51,7 +52,7 @@ class Check(Result):
     speed: Speed | None = None
 
     def fault(self, error: Exception) -> None:
-        """Keep the error, with any traceback cut down to the line in the user's code."""
+        """Record the error, with any traceback cut down to the line in the user's code."""
         first, *traceback = str(error).splitlines()
         if traceback:
             first += f" {summarize(error.__cause__) if error.__cause__ else traceback[-1]}"
@@ -115,26 +116,27 @@ class Check(Result):
 def examine(
     environment: Environment, episodes: int, seed: int, cap: int, seconds: float, steps: int
 ) -> Check:
-    trial = Trial(environment)
+    """Play the environment at random, time it, and return what was found."""
+    play = RandomPlay(environment)
     check = Check(environment.source.name, task=environment.task, backend=environment.backend)
-    check.episodes = trial.episodes
+    check.episodes = play.episodes
     try:
         check_for_training(resolve(Recipe("ppo"), environment.task), environment.task)
-        trial.play(episodes, seed, cap, seconds)
-        # Nobody can mend a stock environment, and all of them train as they are.
-        (check.notes if environment.source.id else check.warnings).extend(likely_mistakes(trial))
+        play.play(episodes, seed, cap, seconds)
+        # Users cannot change a stock environment, and all of them train as they are.
+        (check.notes if environment.source.id else check.warnings).extend(likely_mistakes(play))
         check.speed = measure_speed(environment, steps)
     except (InputError, RunError) as error:
         check.fault(error)
 
     own_method = environment.compiled and environment.task.masked
-    check.masks = "from action_mask(state)" if own_method else _MASKS[trial.mask_source]
+    check.masks = "from action_mask(state)" if own_method else _MASKS[play.mask_source]
     if environment.task.mask_parts:
         check.masks = 'from observation["action_mask"]'
-    if note := _SHARING.get(environment.finding.sharing):
+    if note := _SHARING.get(environment.sharing):
         check.notes.append(note)
-    if capped := sum(episode.length == cap and not episode.ended for episode in trial.episodes):
+    if capped := sum(episode.length == cap and not episode.ended for episode in play.episodes):
         check.notes.append(f"{capped} episodes were stopped at {cap:,} steps (--max-steps).")
-    if trial.out_of_time:
+    if play.out_of_time:
         check.notes.append(f"Play was stopped after {seconds:g} seconds (--seconds).")
     return check

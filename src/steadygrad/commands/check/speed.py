@@ -8,11 +8,10 @@ import numpy as np
 
 from steadygrad.envs.batch_shape import BatchShape
 from steadygrad.envs.environment import Environment
-from steadygrad.envs.host.backends import random_actions
 from steadygrad.envs.jax.base import CompiledEnv
 from steadygrad.envs.jax.sampler import CompiledSampler
+from steadygrad.envs.player import random_agent
 from steadygrad.errors import RunError
-from steadygrad.policies.agent import Architecture
 from steadygrad.randomness import as_key
 from steadygrad.recipes.defaults import resolve
 from steadygrad.recipes.settings import Recipe
@@ -32,7 +31,7 @@ class Speed(NamedTuple):
 
 
 def measure_speed(environment: Environment, expected_steps: int) -> Speed:
-    """As one seed of the default recipe would run it, but with no learning."""
+    """Time the environment as one seed of the default recipe would run it, with no learning."""
     num_envs = resolve(Recipe.parse("ppo"), environment.task, own_envs=environment.own_envs).envs
     num_envs = min(num_envs, environment.usual_envs or num_envs)
     if environment.compiled:
@@ -41,7 +40,7 @@ def measure_speed(environment: Environment, expected_steps: int) -> Speed:
     with environment.simulator(num_envs, expected_steps, machine.cores()) as simulator:
         now, steps, seconds = simulator.reset(np.arange(num_envs)), 0, 0.0
         while seconds < SECONDS:
-            actions = random_actions(simulator.actions, num_envs, now.mask, rng)
+            actions = simulator.random_actions(now, rng)
             began = time.perf_counter()
             now = simulator.step(actions)
             steps, seconds = steps + num_envs, seconds + time.perf_counter() - began
@@ -50,12 +49,11 @@ def measure_speed(environment: Environment, expected_steps: int) -> Speed:
 
 def _compiled_speed(env: CompiledEnv, task: Task, num_envs: int) -> Speed:
     sampler = CompiledSampler(env, task, BatchShape(num_envs, HORIZON, whole_episodes=False))
-    linear = Architecture(task, "mlp", (), (), "tanh", False, "none", False, False)
 
     @jax.jit
     def collect(bits: np.ndarray) -> Rollout:
         key = as_key(bits)
-        return sampler.collect(linear.build(key), sampler.start(key), key, key)[0]
+        return sampler.collect(random_agent(task, key), sampler.start(key), key, key)[0]
 
     bits = np.zeros(2, np.uint32)
     try:

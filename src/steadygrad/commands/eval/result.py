@@ -45,13 +45,10 @@ class Evaluation(Result):
         extremes = self.returns.min(), self.returns.max()
         row = len(self.returns), self.mean, self.sd, low, high, *extremes, self.lengths.mean()
         columns = "episodes", "mean", "sd", "95% from", "to", "worst", "best", "length"
-        stopped = (
-            f"{self.capped} episodes were stopped at the cap of {self.cap:,} steps (--max-steps)."
-        )
-        actions = "greedy" if self.greedy else "sampled"
-        return Table(
-            columns, [row], f"{self.title}, {actions} actions", [stopped] * bool(self.capped)
-        )
+        title = f"{self.title}, {'greedy' if self.greedy else 'sampled'} actions"
+        stopped = f"stopped at the cap of {self.cap:,} steps (--max-steps)"
+        notes = [f"{self.capped} episodes were {stopped}."] if self.capped else []
+        return Table(columns, [row], title, notes)
 
     def to_json(self) -> dict[str, Any]:
         episodes = {"returns": self.returns.tolist(), "lengths": self.lengths.tolist()}

@@ -1,7 +1,6 @@
 """`steadygrad watch`: a video of a trained policy."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,5 +60,5 @@ def watch(
     with headless():
         environment = stored_environment(folder, env, env_args)
         cap = cap or environment.task.time_limit or STEPS_WITHOUT_A_LIMIT
-        with closing(open_camera(environment.source)) as camera:
+        with open_camera(environment.source) as camera:
             return record(policy, camera, path, episodes, greedy, seed, cap)

@@ -1,24 +1,22 @@
-"""Pictures of an environment, on a computer with no display."""
+"""Rendering an environment's frames, on a computer with no display."""
 
 import os
 import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from jaxtyping import UInt8
 
-from steadygrad.envs.host.buffers import Buffers
+from steadygrad.commands.watch.video import Frame
 from steadygrad.envs.host.contract import Contract
 from steadygrad.envs.host.in_process import InProcess
-from steadygrad.envs.host.simulator import Simulator
 from steadygrad.envs.host.vector import VectorAdapter
 from steadygrad.envs.source import EnvSource
+from steadygrad.envs.suites.atari import Atari
 from steadygrad.errors import InputError, missing_extra
 from steadygrad.user_code.loading import summarize
 
@@ -29,7 +27,7 @@ _HEADLESS = {
     "SDL_NO_SIGNAL_HANDLERS": "1",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 } | ({"MUJOCO_GL": "egl"} if sys.platform == "linux" else {})
-_MUJOCO_TRIAL = """
+_MUJOCO_TEST = """
 import mujoco
 mujoco.set_mju_user_warning(print)  # and not to a file in the working folder
 mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>")).close()
@@ -52,61 +50,58 @@ def headless() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def open_camera(source: EnvSource) -> "Camera | AtariCamera":
-    return AtariCamera(source) if source.protocol else Camera(source)
+@contextmanager
+def open_camera(source: EnvSource) -> Iterator["Camera | AtariCamera"]:
+    with closing(source.make(rendered=True) if source.protocol else _make_to_render(source)) as env:
+        yield AtariCamera(env) if source.protocol else Camera(env, source.name)
+
+
+def _make_to_render(source: EnvSource) -> Any:
+    try:
+        return source.make(render_mode="rgb_array")
+    except InputError:  # a factory with no such argument
+        env = source.make()
+        env.unwrapped.render_mode = "rgb_array"
+        return env
 
 
 class AtariCamera:
     """One game, drawn in colour while the policy sees the frames that it was trained on."""
 
-    def __init__(self, source: EnvSource) -> None:
-        self._game = source.make(filmed=True)
-        self.simulator: Simulator = VectorAdapter(self._game)
-        self.fps, self.close = self._game.metadata["render_fps"], self.simulator.close
+    def __init__(self, game: Atari) -> None:
+        self._game, self.simulator = game, VectorAdapter(game)
+        self.fps = game.metadata["render_fps"]
 
     @property
-    def ending(self) -> UInt8[np.ndarray, "height width 3"]:
-        return self._game.endings[0]
+    def last_frame(self) -> Frame:
+        return self._game.last_frames[0]
 
-    def frame(self) -> UInt8[np.ndarray, "height width 3"]:
+    def frame(self) -> Frame:
         return self._game.render()[0]
 
 
 class Camera(gym.Wrapper):
-    """A new environment that draws itself. It keeps each ending, which a reset would erase."""
+    """Renders an environment. It keeps each episode's last frame, which the reset would erase."""
 
-    def __init__(self, source: EnvSource) -> None:
-        try:
-            env = source.make(render_mode="rgb_array")
-        except InputError:  # a factory with no such argument
-            env = source.make()
-            env.unwrapped.render_mode = "rgb_array"
+    def __init__(self, env: gym.Env, name: str) -> None:
         if isinstance(env, gym.vector.VectorEnv):
-            env.close()
-            raise InputError(
-                f"{source.name} is a vector environment. Name one environment with --env."
-            )
+            raise InputError(f"{name} is a vector environment. Name one environment with --env.")
         super().__init__(env)
-        self.name = source.name
-        self.fps = float(env.metadata.get("render_fps") or USUAL_FPS)
-        # Without OpenGL, MuJoCo can abort its process, so another process goes first.
+        self.name, self.fps = name, float(env.metadata.get("render_fps") or USUAL_FPS)
+        # Without OpenGL, MuJoCo can abort its process, so try it in another one first.
         if hasattr(env.unwrapped, "mujoco_renderer"):
-            trial = subprocess.run([sys.executable, "-Pc", _MUJOCO_TRIAL], capture_output=True)
-            if trial.returncode:
+            test = subprocess.run([sys.executable, "-Pc", _MUJOCO_TEST], capture_output=True)
+            if test.returncode:
                 raise _no_opengl()
-
-    @cached_property
-    def simulator(self) -> Simulator:
-        contract = Contract.from_env(self)
-        return InProcess([self], contract, Buffers.allocate(contract, 1))
+        self.simulator = InProcess([self], Contract.from_env(self))
 
     def step(self, action: Any) -> Any:
         outcome = self.env.step(action)
         if len(outcome) == 5 and (outcome[2] or outcome[3]):
-            self.ending = self.frame()
+            self.last_frame = self.frame()
         return outcome
 
-    def frame(self) -> UInt8[np.ndarray, "height width 3"]:
+    def frame(self) -> Frame:
         try:
             frame = np.array(self.env.render())
         except NotImplementedError:

@@ -9,7 +9,6 @@ from typing import Literal
 
 import gymnasium as gym
 import numpy as np
-from jaxtyping import Bool
 
 from steadygrad.envs.host.buffers import Buffers
 from steadygrad.envs.host.contract import Contract, claim
@@ -19,8 +18,6 @@ from steadygrad.envs.host.vector import VectorAdapter
 from steadygrad.envs.source import EnvSource
 from steadygrad.envs.suites.envpool import SAME_TASKS, EnvPool
 from steadygrad.errors import InputError, RunError
-from steadygrad.spaces.layout import Arrays, Layout
-from steadygrad.spaces.parts import LARGEST_REAL_BOUND
 
 HostBackend = Literal["envpool", "gymnasium"]
 
@@ -28,7 +25,7 @@ ENVPOOL_MIN_STEPS = 100_000  # about when its speed has repaid its import
 _WORKER_START_SECONDS = 0.5
 _WAKE_SECONDS = 60e-6  # on each step, however many workers there are
 _MESSAGE_SECONDS = 20e-6  # on each step, for each worker
-_TRIAL_STEPS, _TRIAL_SECONDS = 50, 0.05
+_TIMED_STEPS, _TIMED_SECONDS = 50, 0.05
 
 
 def open_simulator(
@@ -36,13 +33,13 @@ def open_simulator(
     num_envs: int,
     *,
     workers: int | None = None,
-    cores: int,
-    expected_steps: int,
+    cores: int = 1,
+    expected_steps: int = 0,
     timeout: float = 300,
     backend: HostBackend = "gymnasium",
     shared_process: bool = False,
 ) -> Simulator:
-    """Environments of an environment, run in the fastest way for `expected_steps` steps in all.
+    """Open `num_envs` environments, to run in the fastest way for `expected_steps` steps in all.
 
     `workers` is 0 to stay in this process, or None to decide by timing; the results are the same
     bits either way. `shared_process` says that other threads here compete for the GIL. `timeout`
@@ -76,7 +73,7 @@ def open_simulator(
         contract = Contract.from_env(probe)
         if automatic and backend != "envpool" and os.name == "posix":
             with suppress(RunError):  # the real environments will meet the fault, and say where
-                seconds = _time_a_step(InProcess([probe], contract, Buffers.allocate(contract, 1)))
+                seconds = _time_a_step(InProcess([probe], contract))
                 workers = choose_workers(seconds, num_envs, cores, expected_steps, shared_process)
 
     if backend == "envpool":
@@ -84,7 +81,7 @@ def open_simulator(
     if workers:
         from steadygrad.envs.host.workers import Workers  # it cannot be imported on Windows
 
-        # In a worker, a factory's one shared object would be a harmless-looking duplicate.
+        # Refuse a factory that always returns one object: in a worker, it would look new.
         claim(source.make()).close()
         try:
             return Workers(source, contract, num_envs, min(workers, num_envs), timeout)
@@ -97,7 +94,7 @@ def open_simulator(
 def choose_workers(
     step_seconds: float, num_envs: int, cores: int, expected_steps: int, shared_process: bool
 ) -> int:
-    """The number of workers, perhaps none, that should finish soonest."""
+    """Return the number of workers, perhaps 0, that should finish soonest."""
     rounds = expected_steps / num_envs
 
     def seconds(workers: int) -> float:
@@ -111,7 +108,7 @@ def choose_workers(
     return min(range(min(cores, num_envs) + 1), key=seconds)
 
 
-def envpool_pays(source: EnvSource, expected_steps: int) -> bool:
+def envpool_is_faster(source: EnvSource, expected_steps: int) -> bool:
     return (
         source.id in SAME_TASKS
         and not source.args
@@ -120,39 +117,19 @@ def envpool_pays(source: EnvSource, expected_steps: int) -> bool:
     )
 
 
-def _time_a_step(trial: InProcess) -> float:
-    """Seconds for one step of one environment, under random legal actions."""
-    generator = np.random.default_rng(0)
-    step, paused = trial.reset(np.zeros(1, int)), np.zeros(1, bool)
+def _time_a_step(simulator: InProcess) -> float:
+    """Return the seconds for one step of one environment, under random legal actions."""
+    rng = np.random.default_rng(0)
+    step, paused = simulator.reset(np.zeros(1, int)), np.zeros(1, bool)
     durations: list[float] = []
-    while len(durations) < 3 or (len(durations) < _TRIAL_STEPS and sum(durations) < _TRIAL_SECONDS):
-        actions = random_actions(trial.actions, 1, step.mask, generator)
+    while len(durations) < 3 or (len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS):
+        actions = simulator.random_actions(step, rng)
         began = time.perf_counter()
-        step = trial.step(actions)
+        step = simulator.step(actions)
         stepped = time.perf_counter()
-        trial.step(actions, active=paused)  # the fixed cost of a call, which workers do not save
+        simulator.step(
+            actions, active=paused
+        )  # the fixed cost of a call, which workers do not save
         durations.append((stepped - began) - (time.perf_counter() - stepped))
     # The extremes are warm-ups and interruptions.
     return max(float(np.mean(sorted(durations)[1:-1])), 0.0)
-
-
-def random_actions(
-    layout: Layout,
-    num_envs: int,
-    mask: Bool[np.ndarray, "envs options"] | None,
-    generator: np.random.Generator,
-) -> Arrays:
-    """Uniformly random legal actions, as `Simulator.step` takes them."""
-    scores = generator.uniform(1, 2, (num_envs, layout.options)) * (True if mask is None else mask)
-    picks = (choice.argmax(-1) for choice in np.split(scores, layout.option_starts[1:], axis=-1))
-    actions = []
-    for part in layout.parts:
-        low, high = np.array(part.low), np.array(part.high)
-        if part.kind == "choice":
-            values = low + np.transpose([next(picks) for _ in part.sizes])
-        else:
-            low = np.where(-low < LARGEST_REAL_BOUND, low, np.minimum(high, 1) - 2)
-            high = np.where(high < LARGEST_REAL_BOUND, high, low + 2)
-            values = generator.uniform(low, high, (num_envs, part.size))
-        actions.append(values.reshape(num_envs, *part.shape).astype(part.stored_dtype))
-    return tuple(actions)

@@ -1,6 +1,6 @@
 """The arrays through which a simulator and its environments exchange one step."""
 
-import math
+import os
 from collections.abc import Callable
 from mmap import mmap
 from typing import Any, NamedTuple, Self
@@ -28,49 +28,43 @@ class Buffers(NamedTuple):
     truncated: Bool[np.ndarray, " envs"]
 
     @classmethod
-    def allocate(
-        cls,
-        contract: Contract,
-        num_envs: int,
-        memory: Callable[[int], bytearray | mmap] = bytearray,
-    ) -> Self:
-        """Lay the arrays out in the one block that `memory` returns for a size in bytes."""
+    def allocate(cls, contract: Contract, num_envs: int) -> Self:
+        def zeros(layout: Layout) -> Arrays:
+            return tuple(np.zeros((num_envs, *p.shape), p.host_dtype) for p in layout.parts)
 
-        def rows_of(layout: Layout) -> list[tuple[tuple[int, ...], np.dtype]]:
-            return [(part.shape, part.host_dtype) for part in layout.parts]
-
-        flag, observation = ((), np.dtype(bool)), rows_of(contract.observations)
         options = contract.actions.options if contract.mask_source else 0
-        fields: dict[str, Any] = {
-            "seeds": ((), np.dtype(np.int64)),
-            "action": rows_of(contract.actions),
-            "valid": flag,
-            "observation": observation,
-            "last_observation": observation,
-            "mask": ((options,), np.dtype(bool)),
-            "reward": ((), np.dtype(np.float64)),
-            "terminated": flag,
-            "truncated": flag,
-        }
-        rows = [row for f in fields.values() for row in (f if isinstance(f, list) else [f])]
-        sizes = [num_envs * math.prod(shape) * dtype.itemsize for shape, dtype in rows]
-        starts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)]).tolist()
-        block = memory(starts.pop())
-        arrays = (
-            np.ndarray((num_envs, *shape), dtype, block, start)
-            for (shape, dtype), start in zip(rows, starts, strict=True)
+        return cls(
+            seeds=np.zeros(num_envs, np.int64),
+            action=zeros(contract.actions),
+            valid=np.zeros(num_envs, bool),
+            observation=zeros(contract.observations),
+            last_observation=zeros(contract.observations),
+            mask=np.zeros((num_envs, options), bool),
+            reward=np.zeros(num_envs),
+            terminated=np.zeros(num_envs, bool),
+            truncated=np.zeros(num_envs, bool),
         )
-        built: dict[str, Any] = {
-            name: tuple(next(arrays) for _ in f) if isinstance(f, list) else next(arrays)
-            for name, f in fields.items()
-        }
-        return cls(**built)
 
-    def rows(self, num_envs: range) -> Self:
-        """A view of some of the environments."""
-        span = slice(num_envs.start, num_envs.stop)
-        views: list[Any] = [
-            tuple(part[span] for part in field) if isinstance(field, tuple) else field[span]
+    def in_file(self, descriptor: int) -> Self:
+        """Return buffers of the same shapes that map the file, which processes can share."""
+        starts = [0]
+        self._map(lambda rows: starts.append(starts[-1] + rows.nbytes + -rows.nbytes % _ALIGNMENT))
+        if os.fstat(descriptor).st_size < starts[-1]:
+            os.ftruncate(descriptor, starts[-1])
+        block = mmap(descriptor, starts[-1])
+        return self._map(lambda rows: np.ndarray(rows.shape, rows.dtype, block, starts.pop(0)))
+
+    def view(self, indices: range) -> Self:
+        """Return the rows of some of the environments, without copying them."""
+        return self._map(lambda rows: rows[indices.start : indices.stop])
+
+    def keep_last_observations(self, ended: Bool[np.ndarray, " envs"]) -> None:
+        for last, rows in zip(self.last_observation, self.observation, strict=True):
+            last[ended] = rows[ended]
+
+    def _map(self, function: Callable[[np.ndarray], Any]) -> Self:
+        fields: list[Any] = [
+            tuple(map(function, field)) if isinstance(field, tuple) else function(field)
             for field in self
         ]
-        return type(self)(*views)
+        return type(self)(*fields)

@@ -1,4 +1,4 @@
-"""What an environment promises, and the faults of one that breaks the promise."""
+"""An environment's spaces, masks and time limit, and the errors for breaking Gymnasium's API."""
 
 import inspect
 import traceback
@@ -9,6 +9,8 @@ from typing import Any, Literal, Self
 
 import gymnasium as gym
 
+from steadygrad.envs.source import close_quietly
+from steadygrad.envs.subenvs import layers
 from steadygrad.errors import InputError, RunError
 from steadygrad.spaces.layout import Layout
 
@@ -19,6 +21,8 @@ _claimed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 @dataclass(frozen=True)
 class Contract:
+    """What a simulator holds its environments to."""
+
     observations: Layout
     actions: Layout
     mask_source: MaskSource
@@ -44,7 +48,7 @@ class OldApiError(InputError):
 
 
 class EnvError(Exception):
-    """A fault of one environment, or of all if `copy` is None. The simulator adds when it happened."""
+    """A fault of one environment, or of all if the index is None. The simulator adds the step."""
 
     def __init__(self, env_index: int | None, problem: str) -> None:
         super().__init__(env_index, problem)
@@ -61,21 +65,21 @@ def old_api(symptom: str) -> OldApiError:
 
 
 def blame(env_index: int | None, error: BaseException) -> Exception:
-    """The error to raise for one that came up while an environment was running."""
-    return (
-        error if isinstance(error, (OldApiError, EnvError)) else EnvError(env_index, explain(error))
-    )
+    """Return the error to raise for one that an environment caused."""
+    if isinstance(error, OldApiError | EnvError):
+        return error
+    return EnvError(env_index, explain(error))
 
 
 def explain(error: BaseException) -> str:
-    """Our own findings speak for themselves; the environment's exceptions need a traceback."""
+    """Return our own error's message, or the traceback of the environment's exception."""
     if isinstance(error, InputError):
         return str(error)
     return "it raised an exception.\n" + "".join(traceback.format_exception(error)).rstrip()
 
 
 def read(field: str, reader: Callable[..., Any], *values: Any) -> Any:
-    """Call a reader so that its complaint names the field."""
+    """Call the reader, and add the field's name to any InputError."""
     try:
         return reader(*values)
     except InputError as error:
@@ -101,7 +105,16 @@ def reset_env(env: gym.Env, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
 
 
 def claim(env: Any) -> Any:
-    """Accept a newly made environment, unless it is not one or is not new."""
+    """Return what a factory made if it is a new Gymnasium environment, or close and refuse it."""
+    try:
+        _claim(env)
+    except InputError:
+        close_quietly(env)
+        raise
+    return env
+
+
+def _claim(env: Any) -> None:
     if not isinstance(env, (gym.Env, gym.vector.VectorEnv)):
         if hasattr(env, "step") and any(c.__module__.startswith("gym.") for c in type(env).mro()):
             raise old_api("it subclasses gym.Env")
@@ -111,14 +124,14 @@ def claim(env: Any) -> Any:
     core = env.unwrapped
     if id(core) in _claimed:
         raise InputError(
-            f"The factory returned the same {type(core).__name__} object twice, so the environments "
-            "would share one state. Make a new environment inside the factory on each call."
+            f"The factory returned the same {type(core).__name__} object twice, so the "
+            "environments would share one state. Make a new environment inside the factory on "
+            "each call."
         )
     _claimed[id(core)] = core
     if isinstance(core, gym.vector.SyncVectorEnv):
         for inner in core.envs:
-            claim(inner)
-    return env
+            _claim(inner)
 
 
 def find_masks(actions: Layout, info: Mapping[str, Any], has_method: bool) -> MaskSource:
@@ -130,10 +143,7 @@ def find_masks(actions: Layout, info: Mapping[str, Any], has_method: bool) -> Ma
 
 
 def find_time_limit(env: Any) -> int | None:
-    """The tightest limit among the spec and the wrappers."""
-    limits = [getattr(env.spec, "max_episode_steps", None)]
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
+    """Return the tightest limit among the spec and the wrappers."""
+    limits = [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
+    limits.append(getattr(env.spec, "max_episode_steps", 0))
     return min(filter(None, limits), default=None)

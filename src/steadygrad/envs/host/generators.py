@@ -1,4 +1,4 @@
-"""A private copy of NumPy's and Python's global random generators for each environment."""
+"""Giving each environment its own NumPy and Python global random generators."""
 
 # NumPy's stubs leave out get_bit_generator and set_bit_generator.
 # mypy: disable-error-code="attr-defined"
@@ -16,7 +16,7 @@ class OwnGenerators(gym.Wrapper):
     """Swaps in its own generators for each call, and seeds them at `reset`.
 
     So an environment that draws from `np.random` or `random` repeats itself, whatever else shares
-    its process. Until the first reset they follow `index`, its place among the environments.
+    its process. Until the first reset they are seeded with the environment's `index`.
     """
 
     def __init__(self, make: Callable[[], gym.Env], index: int) -> None:
@@ -26,6 +26,7 @@ class OwnGenerators(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if seed is not None:
             self._seed_generators(seed)
+        # The simulators pass no options, and a user's `reset` may not take them.
         return self._swapped(partial(self.env.reset, seed=seed))
 
     def step(self, action: Any) -> Any:

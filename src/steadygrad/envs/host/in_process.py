@@ -20,16 +20,19 @@ _PLAIN_REWARDS = frozenset({float, int, np.float64, np.float32})
 
 class InProcess(Simulator):
     description = "gymnasium, in process"
+    calls_python = True
 
-    def __init__(self, envs: Sequence[gym.Env], contract: Contract, buffers: Buffers) -> None:
-        super().__init__(contract, buffers)
+    def __init__(
+        self, envs: Sequence[gym.Env], contract: Contract, buffers: Buffers | None = None
+    ) -> None:
+        super().__init__(contract, buffers := buffers or Buffers.allocate(contract, len(envs)))
         self._envs = list(envs)
         self._write = _writer(self.observations, buffers.observation)
         self._write_last = _writer(self.observations, buffers.last_observation)
 
     @classmethod
     def make(cls, source: EnvSource, contract: Contract, buffers: Buffers, first: int = 0) -> Self:
-        """`first` is the first environment's place among those of all processes."""
+        """Make an environment for each row. `first` is the first one's index over all processes."""
 
         def one(index: int) -> gym.Env:
             if source.uses_global_generators:
@@ -37,8 +40,8 @@ class InProcess(Simulator):
             return claim(source.make())
 
         with ExitStack() as on_failure:
-            places = range(first, first + len(buffers.seeds))
-            envs = [on_failure.enter_context(closing(one(index))) for index in places]
+            indices = range(first, first + len(buffers.seeds))
+            envs = [on_failure.enter_context(closing(one(index))) for index in indices]
             on_failure.pop_all()
         return cls(envs, contract, buffers)
 
@@ -97,7 +100,7 @@ class InProcess(Simulator):
             mask = mask_in(info)
         else:
             mask = self._envs[env_index].get_wrapper_attr("action_masks")()
-        # A flat array is read in full once an episode; otherwise all environments are checked at once.
+        # For speed, a flat array's values are checked only at the start of an episode.
         flat = type(mask) is np.ndarray and mask.shape == (self.actions.options,)
         self.buffers.mask[env_index] = (
             mask if flat and not thorough else self.actions.read_mask(mask)
@@ -105,7 +108,7 @@ class InProcess(Simulator):
 
 
 def _writer(layout: Layout, arrays: Arrays) -> Callable[[int, Any], None]:
-    """A function that stores one environment's observation at once, before the environment reuses it."""
+    """Return a function that copies one environment's observation into its row of the arrays."""
     targets = list(zip(layout.parts, arrays, strict=True))
 
     def write_parts(env_index: int, observation: Any) -> None:

@@ -19,12 +19,14 @@ _this_thread = threading.local()
 
 
 def call(function: Callable[[], Returned]) -> Returned:
-    """Run the function on the thread that serves this one or, without one, here."""
+    """Run the function through this thread's server, or directly if it has none."""
     server = getattr(_this_thread, "server", None)
     return function() if server is None else server.call(function)
 
 
 class Server:
+    """Runs other threads' calls on the thread that is in `serve_until_done`."""
+
     def __init__(self) -> None:
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._closed = False
@@ -59,8 +61,8 @@ class Server:
 
 
 def _answer(function: Callable[[], Any], answer: Future[Any]) -> None:
-    answer.set_running_or_notify_cancel()
     try:
+        answer.set_running_or_notify_cancel()
         answer.set_result(function())
     except BaseException as error:
         answer.set_exception(error)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float64
 
 from steadygrad.envs.batch_shape import NEVER, BatchShape, cutoffs
-from steadygrad.envs.host.simulator import Simulator, Step
+from steadygrad.envs.host.simulator import Simulator, TimeStep
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
@@ -42,7 +42,10 @@ def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Deci
 
 
 class HostSampler:
-    """`has_filler` says that the simulator may spend steps on resets, as vector ones do."""
+    """Collects rollouts from the simulator that `start` opens at the first use.
+
+    `has_filler` says that rows may be padding, since vector environments spend steps on resets.
+    """
 
     def __init__(
         self,
@@ -57,13 +60,14 @@ class HostSampler:
         self._start, self.num_envs, self._has_filler = start, num_envs, has_filler
         self.task, self.plan, self.seed = task, plan, seed
         self.stopping = threading.Event()
-        self._now: Step | None = None
+        self._now: TimeStep | None = None
         self._age = np.zeros(num_envs, np.int32)
         self._cutoffs = cutoffs(num_envs, stagger) if stagger else None
         self._origins: Any = None
-        limits_met = math.ceil(plan.horizon / (task.time_limit or math.inf))
-        limits_met = 0 if plan.whole_episodes else max(limits_met, bool(stagger))
-        self._slots = plan.num_envs * (1 + limits_met)
+        # Each environment needs a slot for its last observation, and one for each truncation.
+        time_outs = math.ceil(plan.horizon / (task.time_limit or math.inf))
+        truncations = max(time_outs, 1) if stagger else time_outs
+        self._slots = plan.num_envs * (1 if plan.whole_episodes else 1 + truncations)
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -74,7 +78,7 @@ class HostSampler:
             self.simulator.__exit__()
 
     def first_observation(self) -> Arrays:
-        """Begin the episodes of a run's first batch."""
+        """Begin the episodes of a run's first batch, and return their first observations."""
         starts = generator(self.seed, Stream.ENVIRONMENTS, 0)
         self._now = self.simulator.reset(environment_seeds(starts, self.num_envs))
         return self._now.observation
@@ -95,26 +99,23 @@ class HostSampler:
             cuts |= {(t, first + env_index): last for (t, env_index), last in cut.items()}
         return self._assemble(parts, cuts)
 
-    def act(self, agent: Flat[Agent], now: Step, rng: np.random.Generator) -> Arrays:
-        """Sampled actions for the simulator, outside of any batch."""
+    def act(self, agent: Flat[Agent], now: TimeStep, rng: np.random.Generator) -> Arrays:
+        """Sample actions for the simulator, outside of any batch."""
         return self._decide(agent, now, rng)[0]
 
     def blank(self, agent: Flat[Agent]) -> Rollout:
-        """A rollout of the usual shapes, for compiling ahead of time."""
-        task, num_envs = self.task, self.num_envs
+        """Return a rollout of the usual shapes, for compiling ahead of time."""
+        task, num_envs, flags = self.task, self.num_envs, np.ones(self.num_envs, bool)
         seen = task.blank_observation(num_envs), task.blank_mask(num_envs)
-        noise = np.zeros((num_envs, task.noise_size), np.float32)
-        rows = self._row(_decide(agent, *seen, noise), *seen)
-        rows |= dict.fromkeys(("terminated", "truncated", "valid"), np.ones(num_envs, bool))
-        rows["staggered"] = None if self.plan.whole_episodes else rows["valid"]
-        rows["reward"] = np.zeros(num_envs)
-        rounds = -(-self.plan.num_envs // num_envs)
-        return self._assemble([_stack([rows])] * rounds, {}).rollout
+        decision = _decide(agent, *seen, np.zeros((num_envs, task.noise_size), np.float32))
+        after = TimeStep(*seen, np.zeros(num_envs), flags, flags, flags, {})
+        rows = _stack([self._row(*seen, decision, after, flags)])
+        return self._assemble([rows] * -(-self.plan.num_envs // num_envs), {}).rollout
 
     def _play(
         self, agent: Flat[Agent], rng: np.random.Generator, playing: Bool[np.ndarray, " envs"]
     ) -> tuple[dict[str, Any], dict[tuple[int, int], Arrays]]:
-        """Stacked rows, and the last observation of each episode that was cut off."""
+        """Return the stacked rows, and the last observation of each episode that was cut off."""
         assert self._now is not None
         now, rows, cuts = self._now, [], {}
         whole, horizon = self.plan.whole_episodes, self.plan.horizon
@@ -122,17 +123,13 @@ class HostSampler:
         for t in range(horizon):
             if self.stopping.is_set():
                 raise AbandonedError
-            command, row = self._decide(agent, now, rng)
+            command, observation, mask, decision = self._decide(agent, now, rng)
             if self._cutoffs is None:
-                now = self.simulator.step(command, playing if whole else None)
-                row["staggered"] = None if whole else none
+                now, staggered = self.simulator.step(command, playing if whole else None), none
             else:
-                now, row["staggered"] = self._step_and_cut(command)
+                now, staggered = self._step_and_cut(command)
+            rows.append(self._row(observation, mask, decision, now, staggered))
             ended = now.terminated | now.truncated
-            row |= {
-                key: getattr(now, key) for key in ("reward", "terminated", "truncated", "valid")
-            }
-            rows.append(row)
             self._age = (self._age + now.valid) * ~ended
             for env_index, last in now.last_observation.items():
                 if not now.terminated[env_index]:
@@ -142,24 +139,23 @@ class HostSampler:
 
         for env_index in np.flatnonzero(now.valid & ~ended).tolist():
             cuts[t, env_index] = tuple(part[env_index].copy() for part in now.observation)
-            rows[-1]["truncated"][env_index] = (
-                whole  # it has reached the cap on an episode's length
-            )
+            if whole:  # it has reached the cap on an episode's length
+                rows[-1]["truncated"][env_index] = True
         self._now = now
         return _stack(rows), cuts
 
     def _decide(
-        self, agent: Flat[Agent], now: Step, rng: np.random.Generator
-    ) -> tuple[Arrays, dict[str, Any]]:
-        """The actions as the simulator takes them, and the part of a row that is known so far."""
+        self, agent: Flat[Agent], now: TimeStep, rng: np.random.Generator
+    ) -> tuple[Arrays, Arrays, Any, Decision]:
+        """Return the simulator's actions, and the observation, mask and decision to record."""
         if self._origins is None:  # they never change
             self._origins = jax.device_get(agent.tree.normalizers.origins) or ()
         observation, mask = self._stored(now.observation), now.mask if self.task.masked else None
         decision = _decide(agent, observation, mask, draw_noise(self.task, rng, self.num_envs))
-        return tuple(map(np.asarray, decision.command)), self._row(decision, observation, mask)
+        return tuple(map(np.asarray, decision.command)), observation, mask, decision
 
-    def _step_and_cut(self, command: Arrays) -> tuple[Step, Bool[np.ndarray, " envs"]]:
-        """A step while some environments are in their first episodes, and which it cut short."""
+    def _step_and_cut(self, command: Arrays) -> tuple[TimeStep, Bool[np.ndarray, " envs"]]:
+        """Step, truncate the first episodes that reach their cutoffs, and return which did."""
         assert self._cutoffs is not None
         cut = self._age + 1 == self._cutoffs
         now = self.simulator.step(command, cut=cut)
@@ -171,12 +167,21 @@ class HostSampler:
     def _stored(self, arrays: Any) -> Arrays:
         return from_origins(self.task.observations, self._origins, arrays)
 
-    def _row(self, decision: Decision, observation: Arrays, mask: Any) -> dict[str, Any]:
-        seen = {"observation": observation, "mask": mask, "age": self._age}
-        return seen | {
+    def _row(
+        self, observation: Arrays, mask: Any, decision: Decision, after: TimeStep, staggered: Any
+    ) -> dict[str, Any]:
+        return {
+            "observation": observation,
+            "mask": mask,
+            "age": self._age,
             "action": decision.action,
             "policy": decision.policy,
             "value": decision.value,
+            "reward": after.reward,
+            "terminated": after.terminated,
+            "truncated": after.truncated,
+            "valid": after.valid,
+            "staggered": None if self.plan.whole_episodes else staggered,
         }
 
     def _assemble(self, parts: list[Any], cuts: dict[tuple[int, int], Arrays]) -> Collected:

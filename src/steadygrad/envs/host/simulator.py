@@ -1,4 +1,4 @@
-"""Many environments of a host environment behind one interface, whatever runs them."""
+"""One interface to a batch of host environments, whatever runs them."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
@@ -13,9 +13,10 @@ from steadygrad.errors import RunError
 from steadygrad.spaces.layout import Arrays
 from steadygrad.spaces.masks import mask_from, mask_parts
 from steadygrad.spaces.parts import FLOAT32_MAX
+from steadygrad.spaces.task import Task
 
 
-class Step(NamedTuple):
+class TimeStep(NamedTuple):
     """The outcome of one step of every environment.
 
     `mask` comes beside the observation if the simulator is `masked`, and else from within it.
@@ -30,7 +31,7 @@ class Step(NamedTuple):
     terminated: Bool[np.ndarray, " envs"]
     truncated: Bool[np.ndarray, " envs"]
     valid: Bool[np.ndarray, " envs"]
-    last_observation: dict[int, Arrays]  # by copy, for each episode that has just ended
+    last_observation: dict[int, Arrays]  # by environment, for each episode that has just ended
 
 
 class Simulator(ABC):
@@ -38,20 +39,20 @@ class Simulator(ABC):
 
     description: str
     can_cut = True  # whether `step` can end one environment's episode early
+    calls_python = False  # whether it runs the environment's Python code in this process
     on_main_thread = False
 
     def __init__(self, contract: Contract, buffers: Buffers) -> None:
-        self.num_envs = len(buffers.seeds)
+        self.contract, self.buffers, self.num_envs = contract, buffers, len(buffers.seeds)
         self.observations, self.actions = contract.observations, contract.actions
-        self.masked = contract.mask_source is not None
-        self.time_limit = contract.time_limit
-        self.contract, self.buffers = contract, buffers
+        self.masked, self.time_limit = contract.mask_source is not None, contract.time_limit
+        self.task = Task(self.observations, self.actions, self.masked, self.time_limit)
         self._steps = 0
         self._awaiting_reset = np.zeros(self.num_envs, bool)  # the next action there is ignored
         self.mask_parts = mask_parts(self.observations.parts, self.actions.parts)
         self._boxes = [i for i, part in enumerate(self.observations.parts) if part.kind == "box"]
 
-    def reset(self, seeds: Int[np.ndarray, " envs"]) -> Step:
+    def reset(self, seeds: Int[np.ndarray, " envs"]) -> TimeStep:
         """Start a new episode in every environment. No row is valid, since no action was taken."""
         self.buffers.seeds[:] = np.reshape(seeds, self.num_envs)
         self.buffers.valid.fill(False)
@@ -64,7 +65,7 @@ class Simulator(ABC):
         actions: Arrays,
         active: Bool[np.ndarray, " envs"] | None = None,
         cut: Bool[np.ndarray, " envs"] | None = None,
-    ) -> Step:
+    ) -> TimeStep:
         """Act in every active environment, and truncate the episodes that `cut` marks.
 
         Boxes are in the environment's units, and are clipped here.
@@ -75,6 +76,9 @@ class Simulator(ABC):
         self.buffers.truncated[:] = False if cut is None else cut
         self._steps += 1
         return self._run(resetting=False)
+
+    def random_actions(self, now: TimeStep, rng: np.random.Generator) -> Arrays:
+        return self.actions.sample(self.num_envs, now.mask, rng)
 
     @abstractmethod
     def start(self) -> None:
@@ -97,7 +101,7 @@ class Simulator(ABC):
     def __exit__(self, *exception: object) -> None:
         main_thread.call(self.close) if self.on_main_thread else self.close()
 
-    def _run(self, resetting: bool) -> Step:
+    def _run(self, resetting: bool) -> TimeStep:
         buffers = self.buffers
         buffers.reward.fill(0)
         buffers.terminated.fill(False)
@@ -111,7 +115,7 @@ class Simulator(ABC):
             message = f"The environment failed at {when}{where}: {error.problem}"
             raise RunError(message) from error.__cause__
 
-    def _collect(self) -> Step:
+    def _collect(self) -> TimeStep:
         buffers = self.buffers
         last_observation = {
             env_index: tuple(rows[env_index, ...].copy() for rows in buffers.last_observation)
@@ -133,7 +137,7 @@ class Simulator(ABC):
         if mask is not None and not self.actions.leaves_a_choice(mask):
             playable = [self.actions.leaves_a_choice(row) for row in mask]
             raise EnvError(playable.index(False), "the action mask leaves no legal action.")
-        return Step(
+        return TimeStep(
             buffers.observation,
             mask,
             buffers.reward.copy(),

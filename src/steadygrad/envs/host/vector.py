@@ -1,13 +1,12 @@
 """A user's Gymnasium vector environment, in any autoreset mode."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from jaxtyping import Bool
 
 from steadygrad.envs.host.buffers import Buffers
@@ -22,17 +21,19 @@ from steadygrad.envs.host.contract import (
     read,
 )
 from steadygrad.envs.host.simulator import Simulator
-from steadygrad.envs.host.subenvs import map_subenvs
+from steadygrad.envs.subenvs import layers, map_subenvs
 from steadygrad.errors import InputError, RunError
 from steadygrad.spaces.layout import Arrays, Layout
 
 
 class VectorAdapter(Simulator):
-    """In next-step mode an ending is followed by one row that is not valid.
+    """Steps a vector environment. In next-step mode, an invalid row follows each ending.
 
-    It cannot pause one environment, so an inactive one plays on and its rows are discarded. Nothing
-    depends on the observation at a termination, so the previous one stands in for an unusable one.
+    It cannot pause one environment, so an inactive one plays on and its rows are discarded.
+    Nothing depends on the observation at a termination, so the previous one replaces a bad one.
     """
+
+    calls_python = True
 
     def __init__(self, env: VectorEnv) -> None:
         self._env = env
@@ -46,12 +47,8 @@ class VectorAdapter(Simulator):
         self._ask_masks = _mask_method(env)
         if self._mode is AutoresetMode.SAME_STEP:
             map_subenvs(_copy_final_observations, env.unwrapped)
-        contract = Contract(
-            observations,
-            actions,
-            find_masks(actions, info, self._ask_masks is not None),
-            _time_limit(env),
-        )
+        masks = find_masks(actions, info, self._ask_masks is not None)
+        contract = Contract(observations, actions, masks, _time_limit(env))
         super().__init__(contract, Buffers.allocate(contract, env.num_envs))
         self.can_cut = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
         self._everyone = np.ones(self.num_envs, bool)
@@ -77,7 +74,7 @@ class VectorAdapter(Simulator):
             self._advance()
             if (cut := cut & buffers.valid & ~buffers.terminated & ~buffers.truncated).any():
                 buffers.truncated[cut] = True
-                self._keep_last_observations(cut)
+                buffers.keep_last_observations(cut)
                 self._restart(cut)
         except (Exception, SystemExit) as error:
             raise blame(None, error) from error
@@ -124,14 +121,10 @@ class VectorAdapter(Simulator):
             self._awaiting_reset = ended
         if not ended.any():
             return
-        self._keep_last_observations(ended)
+        buffers.keep_last_observations(ended)
         buffers.mask[ended] = True  # the action that follows an ending is ignored
         if self._mode is AutoresetMode.DISABLED:
             self._restart(ended)
-
-    def _keep_last_observations(self, ended: Bool[np.ndarray, " envs"]) -> None:
-        for last, rows in zip(self.buffers.last_observation, self.buffers.observation, strict=True):
-            last[ended] = rows[ended]
 
     def _restart(self, ended: Bool[np.ndarray, " envs"]) -> None:
         observation, info = self._env.reset(options={"reset_mask": ended.copy()})
@@ -140,10 +133,8 @@ class VectorAdapter(Simulator):
 
     def _column(self, field: str, values: Any) -> np.ndarray:
         array = np.asarray(values)
-        if (
-            array.shape not in ((self.num_envs,), (self.num_envs, 1))
-            or array.dtype.kind not in "biuf"
-        ):
+        shapes = (self.num_envs,), (self.num_envs, 1)
+        if array.shape not in shapes or array.dtype.kind not in "biuf":
             raise InputError(f"the {field} must be one number for each environment: {values!r:.80}")
         return array.reshape(self.num_envs)
 
@@ -167,9 +158,9 @@ class VectorAdapter(Simulator):
             self._write(targets, observation, self._everyone)
         except InputError:  # one unreadable row makes the whole batch unreadable
             for env_index in (~terminated).nonzero()[0].tolist():
-                self._write_row(
-                    targets, env_index, "observation", self._pick_row(observation, env_index)
-                )
+                leaves = read("observation", self.observations.leaves, observation)
+                row = self.observations.nest([leaf[env_index] for leaf in leaves])
+                self._write_row(targets, env_index, "observation", row)
         for rows, before in zip(targets, previous, strict=True):
             rows[terminated] = _finite_or(rows[terminated], before)
 
@@ -179,28 +170,21 @@ class VectorAdapter(Simulator):
         """Write same-step mode's last observations. The buffers must still hold the step before."""
         targets, previous = self.buffers.last_observation, self.buffers.observation
         for env_index in ended.nonzero()[0].tolist():
-            if not terminated[env_index]:
-                self._write_row(
-                    targets, env_index, "final_obs", _final_observation(info, env_index)
-                )
-                continue
-            for rows, before in zip(targets, previous, strict=True):
-                rows[env_index] = before[env_index]
-            with suppress(InputError):
-                self._write_row(
-                    targets, env_index, "final_obs", _final_observation(info, env_index)
-                )
-            for rows, before in zip(targets, previous, strict=True):
-                rows[env_index] = _finite_or(rows[env_index], before[env_index])
+            try:
+                self._write_row(targets, env_index, "final_obs", _final_obs(info, env_index))
+            except InputError:
+                if not terminated[env_index]:
+                    raise
+                for rows, before in zip(targets, previous, strict=True):
+                    rows[env_index] = before[env_index]
+            if terminated[env_index]:
+                for rows, before in zip(targets, previous, strict=True):
+                    rows[env_index] = _finite_or(rows[env_index], before[env_index])
 
     def _write_row(self, targets: Arrays, env_index: int, field: str, observation: Any) -> None:
         arrays = read(field, self.observations.split, observation)
         for rows, array in zip(targets, arrays, strict=True):
             rows[env_index] = array
-
-    def _pick_row(self, observations: Any, env_index: int) -> Any:
-        leaves = read("observation", self.observations.leaves, observations)
-        return self.observations.nest([leaf[env_index] for leaf in leaves])
 
     def _write_masks(self, info: Any, rows: Bool[np.ndarray, " envs"]) -> None:
         if not (self.masked and rows.any()):
@@ -229,7 +213,7 @@ def _copy_final_observations(env: gym.Env) -> None:
     env.step = step_and_copy  # type: ignore[method-assign]
 
 
-def _final_observation(info: Any, env_index: int) -> Any:
+def _final_obs(info: Any, env_index: int) -> Any:
     if info.get("final_obs") is None:
         raise InputError('same-step autoreset must give info["final_obs"] at a truncation.')
     return _row(info["final_obs"], env_index)
@@ -248,7 +232,7 @@ def _time_limit(env: VectorEnv) -> int | None:
 
 
 def _row(batch: Any, env_index: int) -> Any:
-    """One environment's entry in an `info` value, where Gymnasium batches a dict key by key."""
+    """Return one environment's entry in an `info` value. Gymnasium batches a dict key by key."""
     if isinstance(batch, Mapping):
         return {key: _row(value, env_index) for key, value in batch.items()}
     return batch[env_index]
@@ -261,12 +245,11 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
 
 
 def _mask_method(env: Any) -> Any:
-    """A function that returns every environment's mask, or None."""
-    while isinstance(env, VectorWrapper) and not hasattr(env, "action_masks"):
-        env = env.env
-    if hasattr(env, "action_masks"):
-        return env.action_masks
-    has_copies = isinstance(env, (SyncVectorEnv, AsyncVectorEnv))
-    if has_copies and all(env.call("has_wrapper_attr", "action_masks")):
-        return lambda: env.call("action_masks")
+    """Return a function that gives every environment's mask, or None."""
+    for layer in layers(env):
+        if hasattr(layer, "action_masks"):
+            return layer.action_masks
+    has_subenvs = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
+    if has_subenvs and all(layer.call("has_wrapper_attr", "action_masks")):
+        return lambda: layer.call("action_masks")
     return None

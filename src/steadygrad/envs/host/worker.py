@@ -5,7 +5,6 @@ reply is a pickled exception.
 """
 
 import fcntl
-import mmap
 import os
 import pickle
 import signal
@@ -38,8 +37,8 @@ def _serve(parent: Connection, memory: int) -> None:
     setup = parent.recv_bytes()
     try:
         source, contract, num_envs, share = pickle.loads(setup)
-        buffers = Buffers.allocate(contract, num_envs, lambda size: mmap.mmap(memory, size))
-        simulator = InProcess.make(source, contract, buffers.rows(share), share.start)
+        buffers = Buffers.allocate(contract, num_envs).in_file(memory)
+        simulator = InProcess.make(source, contract, buffers.view(share), share.start)
     except Exception as error:
         parent.send(InputError(f"A worker process could not start: {explain(error)}"))
         return

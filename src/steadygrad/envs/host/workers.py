@@ -1,7 +1,6 @@
 """Environments spread over worker processes, which write into memory shared with this one."""
 
 import itertools
-import mmap
 import os
 import pickle
 import select
@@ -48,12 +47,7 @@ class Workers(Simulator):
         self._stop = weakref.finalize(self, _stop, self._workers)
 
         with _anonymous_file() as file:
-
-            def shared_memory(size: int) -> mmap.mmap:
-                file.truncate(size)
-                return mmap.mmap(file.fileno(), size)
-
-            super().__init__(contract, Buffers.allocate(contract, num_envs, shared_memory))
+            super().__init__(contract, Buffers.allocate(contract, num_envs).in_file(file.fileno()))
             self._workers.extend(_Worker(share, file.fileno()) for share in shares)
         try:
             self._exchange(setups, max(timeout, _MIN_START_SECONDS))
@@ -133,7 +127,7 @@ class _Worker:
         if reply:
             raise pickle.loads(reply)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         self._channel.close()
 
     def end(self, deadline: float) -> None:
@@ -165,14 +159,14 @@ class _Worker:
 
 def _stop(workers: list[_Worker]) -> None:
     for worker in workers:
-        worker.hang_up()
+        worker.disconnect()
     deadline = time.monotonic() + _CLOSING_SECONDS
     while workers:
         workers.pop().end(deadline)
 
 
 def _anonymous_file() -> IO[bytes]:
-    """A file with no name, so that nothing outlives the processes that hold it."""
+    """Return a file with no name, so that nothing outlives the processes that hold it."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("steadygrad"), "r+b")
     return tempfile.TemporaryFile()

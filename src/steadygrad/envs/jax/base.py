@@ -1,4 +1,4 @@
-"""Environments written in JAX, which compile into the training loop."""
+"""The interface of an environment written in JAX, its checks, and a Gymnasium adapter."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -18,7 +18,7 @@ Transition = tuple[Any, Float[Array, ""] | float, Bool[Array, ""] | bool]
 
 
 class CompiledEnv(ABC):
-    """One copy of an environment as pure JAX functions of a state, which is any pytree."""
+    """A single environment as pure JAX functions of a state, which is any pytree."""
 
     observation_space: gym.Space
     action_space: gym.Space
@@ -26,23 +26,23 @@ class CompiledEnv(ABC):
 
     @abstractmethod
     def reset(self, key: PRNGKeyArray) -> Any:
-        """The first state of an episode."""
+        """Return the first state of an episode."""
 
     @abstractmethod
     def step(self, state: Any, action: Any, key: PRNGKeyArray) -> Transition:
-        """The next state, the reward, and whether the episode has terminated."""
+        """Return the next state, the reward, and whether the episode has terminated."""
 
     def observe(self, state: Any) -> Any:
-        """What the policy sees: a member of the observation space."""
+        """Return what the policy sees: a member of the observation space."""
         return state
 
     def action_mask(self, state: Any) -> Bool[Array, " options"] | None:
-        """Which discrete options are legal, or None if all always are."""
+        """Return which discrete options are legal, or None if all always are."""
         return None
 
 
 def read_task(env: CompiledEnv) -> Task:
-    """The environment's task, once tracing has shown that it keeps to its spaces."""
+    """Trace the environment, check that it keeps to its spaces, and return its task."""
     try:
         observations = Layout.from_space(env.observation_space, "observation")
         actions = Layout.from_space(env.action_space, "action")
@@ -111,7 +111,7 @@ class AsGymnasium(gym.Env):
 
 @jax.tree_util.register_static
 class _ByIdentity:
-    """Lets environments that share one environment object share its compiled code, hashable or not."""
+    """Hashes an environment by identity, so that its adapters share their compiled code."""
 
     def __init__(self, env: CompiledEnv) -> None:
         self.env = env

@@ -1,7 +1,7 @@
-"""Compiled twins of Gymnasium's classic-control tasks. Their constants are Gymnasium's."""
+"""JAX versions of Gymnasium's classic-control tasks. Their constants are Gymnasium's."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import jax
@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from steadygrad.envs.jax.base import CompiledEnv, Transition
+from steadygrad.envs.jax.base import AsGymnasium, CompiledEnv, Transition
+from steadygrad.envs.source import EnvSource
 
 State = Float[Array, " state"]
 
@@ -176,3 +177,18 @@ JAX_VERSIONS: dict[str, Any] = {
         MountainCarContinuous
     ),
 }
+
+
+def jax_version(source: EnvSource, env: Any) -> CompiledEnv | None:
+    """Return the JAX version of a stock environment, if it has one that honours every argument."""
+    if source.id is None or source.protocol:
+        return None
+    if isinstance(env.unwrapped, AsGymnasium):
+        return None if "max_episode_steps" in source.args else env.unwrapped.compiled
+    version, spec = JAX_VERSIONS.get(env.spec.entry_point), env.spec
+    if version is None or spec.additional_wrappers:
+        return None
+    args = spec.kwargs | {"max_episode_steps": spec.max_episode_steps}
+    known = {field.name for field in fields(version)}
+    plain = all(isinstance(value, int | float | None) for value in args.values())
+    return version(**args) if args.keys() <= known and plain else None

@@ -39,7 +39,7 @@ class Bandit(_OneStep):
 
 
 class GaussianBandit(_OneStep):
-    """One unbounded action, which pays −(a − 1)²."""
+    """One unbounded action, whose reward is −(a − 1)²."""
 
     action_space = _unbounded(1)
 

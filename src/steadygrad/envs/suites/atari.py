@@ -13,16 +13,11 @@ from steadygrad.envs.suites.pong_frames import REDUCTIONS
 from steadygrad.errors import InputError
 
 FRAMES_A_SECOND = 60
-_WHOLE_SCREEN: dict[str, Any] = {
-    "img_height": 210,
-    "img_width": 160,
-    "stack_num": 1,
-    "maxpool": False,
-}
+_WHOLE_SCREEN = {"img_height": 210, "img_width": 160, "stack_num": 1, "maxpool": False}
 
 
 def protocol(spec: EnvSpec, args: dict[str, Any]) -> dict[str, Any]:
-    """How the game is played. The emulator skips the frames, and nothing skips them again."""
+    """Return the rules of play: the defaults, overridden by the user's arguments."""
     registered = "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"
     usual = {"frames": "standard", "actions": None, "frameskip": 4}
     usual |= {"noop_max": 30, "use_fire_reset": True}
@@ -48,7 +43,7 @@ class Atari(VectorEnv):
         /,
         num_envs: int = 1,
         threads: int = 1,
-        filmed: bool = False,
+        rendered: bool = False,
         **args: Any,
     ) -> None:
         from ale_py.vector_env import AtariVectorEnv
@@ -57,10 +52,10 @@ class Atari(VectorEnv):
         self._reduction, kept = REDUCTIONS.get(rules.pop("frames")), rules.pop("actions")
         rules |= {"game": spec.kwargs["game"], "num_envs": num_envs, "reward_clipping": False}
         rules |= {"num_threads": min(threads, num_envs), "autoreset_mode": self.autoreset_mode}
-        whole = rules | _WHOLE_SCREEN
+        whole: dict[str, Any] = rules | _WHOLE_SCREEN
         self._games = AtariVectorEnv(**(whole if self._reduction else rules))
-        # The emulator is deterministic, so a twin with the same seeds can supply colour pictures.
-        self._twin = AtariVectorEnv(**whole, grayscale=False) if filmed else None
+        # The emulator is deterministic, so a second one with the same seeds can render in colour.
+        self._in_colour = AtariVectorEnv(**whole, grayscale=False) if rendered else None
 
         every = np.arange(self._games.single_action_space.n)  # type: ignore[attr-defined]
         self._actions = every if kept is None else np.ravel(kept)
@@ -77,34 +72,34 @@ class Atari(VectorEnv):
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         seed = np.array(seed) if isinstance(seed, list) else seed
         screens, info = self._games.reset(seed=seed)
-        if self._twin:
-            self._pictures = self._twin.reset(seed=seed)[0][:, 0]
+        if self._in_colour:
+            self._frames = self._in_colour.reset(seed=seed)[0][:, 0]
         if self._reduction is None:
             return screens, info
-        self._history = self._reduction.of_screen(screens[:, 0])[:, None]
+        self._history = self._reduction.from_screen(screens[:, 0])[:, None]
         self._history = self._history.repeat(self._reduction.depth, axis=1)
-        return self._reduction.of_history(self._history), info
+        return self._reduction.from_history(self._history), info
 
     def step(self, actions: Int[np.ndarray, " envs"]) -> Any:
         actions = self._actions[actions].astype(np.int32)
         screens, reward, terminated, truncated, info = self._games.step(actions)
         ended = terminated | truncated
-        if self._twin:
-            pictures, *_, more = self._twin.step(actions)
-            self._pictures, self.endings = pictures[:, 0], more.get("final_obs", pictures)[:, 0]
+        if self._in_colour:
+            frames, *_, more = self._in_colour.step(actions)
+            self._frames, self.last_frames = frames[:, 0], more.get("final_obs", frames)[:, 0]
         if self._reduction is None:
             return screens, reward, terminated, truncated, info
 
         if ended.any():
-            info["final_obs"] = self._reduction.of_history(self._followed_by(info["final_obs"]))
+            info["final_obs"] = self._reduction.from_history(self._followed_by(info["final_obs"]))
         self._history = self._followed_by(screens)
         self._history[ended] = self._history[ended, -1:]
-        return self._reduction.of_history(self._history), reward, terminated, truncated, info
+        return self._reduction.from_history(self._history), reward, terminated, truncated, info
 
     def render(self) -> Any:
-        return tuple(self._pictures)
+        return tuple(self._frames)
 
     def _followed_by(self, screens: UInt8[np.ndarray, "envs 1 210 160"]) -> np.ndarray:
         assert self._reduction is not None
-        newest = self._reduction.of_screen(screens[:, 0])
+        newest = self._reduction.from_screen(screens[:, 0])
         return np.concatenate([self._history[:, 1:], newest[:, None]], axis=1)

@@ -9,7 +9,7 @@ from steadygrad.envs.host.buffers import Buffers
 from steadygrad.envs.host.contract import Contract
 from steadygrad.envs.host.simulator import Simulator
 from steadygrad.errors import InputError, import_extra
-from steadygrad.spaces.layout import Arrays, Layout
+from steadygrad.spaces.layout import Layout
 
 # The tasks that the tests show to be Gymnasium's own, step for step.
 SAME_TASKS = frozenset(
@@ -54,41 +54,38 @@ class EnvPool(Simulator):
 
     def advance(self) -> None:
         buffers = self.buffers
-        actions, num_envs = self.actions.join(buffers.action), self._all[buffers.valid]
-        if not len(num_envs):
+        actions, indices = self.actions.join(buffers.action), self._all[buffers.valid]
+        if not len(indices):
             return
         observation, reward, terminated, truncated, info = self._pool.step(
-            actions[num_envs], num_envs
+            actions[indices], indices
         )
-        num_envs = info["env_id"]
-        self._write(buffers.observation, num_envs, observation)
+        indices = info["env_id"]
+        self._write(indices, observation)
         self._ages += buffers.valid
-        buffers.reward[num_envs] = reward
-        buffers.terminated[num_envs] = terminated
-        buffers.truncated[num_envs] |= truncated
+        buffers.reward[indices] = reward
+        buffers.terminated[indices] = terminated
+        buffers.truncated[indices] |= truncated
         if self.time_limit:
             buffers.truncated[self._ages >= self.time_limit] = True
-        ended = self._all[buffers.terminated | buffers.truncated]
-        if len(ended):
-            for last, rows in zip(buffers.last_observation, buffers.observation, strict=True):
-                last[ended] = rows[ended]
-            self._begin_episodes(ended)  # now, where EnvPool would spend the next step on it
+        if (ended := buffers.terminated | buffers.truncated).any():
+            buffers.keep_last_observations(ended)
+            self._begin_episodes(self._all[ended])  # or EnvPool would spend the next step on it
 
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
             self._pool = None
 
-    def _begin_episodes(self, num_envs: Int32[np.ndarray, " some"]) -> None:
-        observation, info = self._pool.reset(num_envs)
-        self._write(self.buffers.observation, info["env_id"], observation)
-        self._ages[num_envs] = 0
+    def _begin_episodes(self, indices: Int32[np.ndarray, " some"]) -> None:
+        observation, info = self._pool.reset(indices)
+        self._write(info["env_id"], observation)
+        self._ages[indices] = 0
 
-    def _write(
-        self, targets: Arrays, num_envs: Int32[np.ndarray, " some"], observation: Any
-    ) -> None:
-        for rows, leaf in zip(targets, self.observations.leaves(observation), strict=True):
-            rows[num_envs] = leaf
+    def _write(self, indices: Int32[np.ndarray, " some"], observation: Any) -> None:
+        leaves = self.observations.leaves(observation)
+        for rows, leaf in zip(self.buffers.observation, leaves, strict=True):
+            rows[indices] = leaf
 
     def _has_same_shapes(self) -> bool:
         def outline(*layouts: Layout) -> list[Any]:

@@ -13,13 +13,13 @@ Screens = UInt8[np.ndarray, "envs 210 160"]
 
 
 def lit(screens: Screens) -> Bool[np.ndarray, "envs 80 80"]:
-    """Rows 35 to 194, every second row and column: True where it is not the background."""
+    """Return which pixels are not background, in every second row (35 to 194) and column."""
     background = screens[:, 10:11, :1]  # beside the score; its colour differs on the first screen
     return screens[:, 35:195:2, ::2] != background
 
 
 def _tent_filter() -> Float[np.ndarray, "cells side"]:
-    """Shares each pixel between its two nearest cells, so that its exact place can be read back."""
+    """Return weights that split a pixel between its two nearest cells, keeping its position."""
     place = np.linspace(0, CELLS - 1, SIDE)
     return np.maximum(0, 1 - np.abs(np.arange(CELLS)[:, None] - place)).astype(np.float32)
 
@@ -39,7 +39,7 @@ def _with_changes(history: Float[np.ndarray, "envs 3 cells cells"]) -> np.ndarra
 
 
 def _difference(history: Bool[np.ndarray, "envs 2 80 80"]) -> UInt8[np.ndarray, "envs 80 80"]:
-    """-1, 0 and 1 as the bytes 0, 127 and 254."""
+    """Return the change in each pixel, with -1, 0 and 1 as the bytes 0, 127 and 254."""
     return np.uint8(127) * (np.uint8(1) + history[:, 1] - history[:, 0])
 
 
@@ -48,8 +48,8 @@ class Reduction(NamedTuple):
 
     space: Box
     depth: int
-    of_screen: Callable[[Screens], Shaped[np.ndarray, "envs ..."]]
-    of_history: Callable[[Shaped[np.ndarray, "envs depth ..."]], np.ndarray]
+    from_screen: Callable[[Screens], Shaped[np.ndarray, "envs ..."]]
+    from_history: Callable[[Shaped[np.ndarray, "envs depth ..."]], np.ndarray]
 
 
 REDUCTIONS = {

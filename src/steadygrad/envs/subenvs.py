@@ -1,13 +1,21 @@
-"""Running a function on each sub-environment of a Gymnasium vector environment."""
+"""Reaching inside a Gymnasium environment: its wrappers, and a vector one's sub-environments."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 T = TypeVar("T")
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield each wrapper from the outside in, and then the environment itself."""
+    while isinstance(env, gym.Wrapper | VectorWrapper):
+        yield env
+        env = env.env
+    yield env
 
 
 def map_subenvs(function: Callable[[gym.Env], T], env: Any) -> list[T]:
