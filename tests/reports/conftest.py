@@ -26,7 +26,7 @@ def history():
 
 
 @pytest.fixture(scope="session")
-def arm(history):
+def recipe(history):
     """Makes a seed for each of the given returns."""
     return lambda label, levels, **fields: [
         history(label, seed, level, **fields) for seed, level in enumerate(levels)

@@ -11,23 +11,23 @@ from steadygrad.errors import RunError
 from steadygrad.reports.comparison import Comparison
 
 
-def test_the_seed_is_the_unit(arm):
-    (row,) = Comparison.from_histories(arm("ppo", [0, 100, 200], budget=1000)).to_json()["rows"]
+def test_the_seed_is_the_unit(recipe):
+    (row,) = Comparison.from_histories(recipe("ppo", [0, 100, 200], budget=1000)).to_json()["rows"]
     assert (row["name"], row["n"], row["mean"], row["sd"]) == ("ppo", 3, 100, 100)
     assert row["ci"] == pytest.approx([100 - 248.41, 100 + 248.41], abs=0.01)
     assert row["per_seed"] == [0, 100, 200]
     assert (row["steps"], row["episodes"]) == (10_000, 1000)
 
 
-def test_one_seed_has_no_interval_and_wins_nothing(arm):
-    comparison = Comparison.from_histories(arm("a", [500]) + arm("b", [0]))
+def test_one_seed_has_no_interval_and_wins_nothing(recipe):
+    comparison = Comparison.from_histories(recipe("a", [500]) + recipe("b", [0]))
     assert (comparison.rows[0].sd, comparison.rows[0].ci) == (None, None)
     assert "nothing is concluded about a and b" in comparison.verdict
 
 
-def test_overlapping_seeds_cannot_be_told_apart(arm):
+def test_overlapping_seeds_cannot_be_told_apart(recipe):
     verdict = Comparison.from_histories(
-        arm("a", [100, 200, 300]) + arm("b", [150, 250, 350])
+        recipe("a", [100, 200, 300]) + recipe("b", [150, 250, 350])
     ).verdict
     assert "cannot tell" in verdict
     assert "about 64 seeds each" in verdict
@@ -49,24 +49,24 @@ def test_faster_learners_win_on_area_though_all_end_at_500(history):
     assert comparison.to_json()["differences"][0]["difference"] == pytest.approx(0.4 * 480)
 
 
-def test_many_arms_keep_the_verdict_short(arm):
+def test_many_recipes_keep_the_verdict_short(recipe):
     verdict = Comparison.from_histories(
-        [h for i in range(8) for h in arm(f"k{i}", [i, i + 0.01])]
+        [h for i in range(8) for h in recipe(f"k{i}", [i, i + 0.01])]
     ).verdict
     assert verdict.count("each beat k0") == verdict.count("21 more pairs have a leader") == 2
 
 
 @pytest.mark.parametrize(("seeds", "finding"), [(2, "suggestive"), (5, "clear")])
-def test_no_variance_is_not_certainty(arm, seeds, finding):
-    comparison = Comparison.from_histories(arm("a", [500] * seeds) + arm("b", [9] * seeds))
+def test_no_variance_is_not_certainty(recipe, seeds, finding):
+    comparison = Comparison.from_histories(recipe("a", [500] * seeds) + recipe("b", [9] * seeds))
     assert {pair.finding for pair in comparison.differences} == {finding}
     assert ("probably ahead of b" in comparison.verdict) == (finding == "suggestive")
 
 
-def test_equal_arms_rarely_get_a_winner_though_single_intervals_often_give_one(arm):
+def test_equal_recipes_rarely_get_a_winner_though_single_intervals_often_give_one(recipe):
     trials = [
         Comparison.from_histories(
-            [h for i, row in enumerate(levels) for h in arm(str(i), row, budget=1)]
+            [h for i, row in enumerate(levels) for h in recipe(str(i), row, budget=1)]
         )
         for levels in np.random.default_rng(0).normal(size=(150, 5, 5))
     ]
@@ -99,9 +99,11 @@ def test_a_straight_line_has_no_wobble(history):
         ("finished", [20] * 10 + [500] * 40, 500, 452, "no episode in the last tenth"),
     ],
 )
-def test_a_seed_that_stops_is_shown_and_counted(arm, history, status, returns, final, auc, words):
+def test_a_seed_that_stops_is_shown_and_counted(
+    recipe, history, status, returns, final, auc, words
+):
     comparison = Comparison.from_histories(
-        [*arm("a", [400, 450]), history("a", 2, returns, status=status)]
+        [*recipe("a", [400, 450]), history("a", 2, returns, status=status)]
     )
     (row,) = comparison.rows
     assert (row.n, row.per_seed) == (3, [400, 450, final])
@@ -112,7 +114,7 @@ def test_a_seed_that_stops_is_shown_and_counted(arm, history, status, returns, f
     assert f"{final}.0*" in str(comparison)
 
 
-def test_scores_rank_the_arms_and_the_training_return_stays_beside_them(history):
+def test_scores_rank_the_recipes_and_the_training_return_stays_beside_them(history):
     def seeds(label, level, score):
         return [history(label, seed, level + seed, score=score + seed) for seed in range(3)]
 
@@ -150,9 +152,9 @@ def test_no_finished_episodes_give_nulls_and_still_a_report(history, tmp_path):
 
 
 @pytest.mark.parametrize("other", [{"env": "B"}, {"budget": 200}, {"unit": "steps"}])
-def test_unlike_runs_are_neither_pooled_nor_compared(arm, other):
+def test_unlike_runs_are_neither_pooled_nor_compared(recipe, other):
     comparison = Comparison.from_histories(
-        arm("a", [1, 2], env="A") + arm("a", [8, 9], **{"env": "A"} | other)
+        recipe("a", [1, 2], env="A") + recipe("a", [8, 9], **{"env": "A"} | other)
     )
     assert len({row.name for row in comparison.rows}) == 2
     assert not comparison.differences
@@ -160,16 +162,16 @@ def test_unlike_runs_are_neither_pooled_nor_compared(arm, other):
     assert len(comparison.figure().subfigs) == 2
 
 
-def test_a_repeated_seed_is_no_new_evidence(arm):
-    comparison = Comparison.from_histories(arm("a", [1, 2]) + arm("a", [1, 5]))
+def test_a_repeated_seed_is_no_new_evidence(recipe):
+    comparison = Comparison.from_histories(recipe("a", [1, 2]) + recipe("a", [1, 5]))
     assert [(r.name, r.per_seed) for r in comparison.rows] == [("a", [1, 2]), ("a (run 2)", [5])]
     assert "counted once" in comparison.verdict
 
 
-def test_saved_files_keep_hostile_labels_as_text(arm, tmp_path):
+def test_saved_files_keep_hostile_labels_as_text(recipe, tmp_path):
     labels = ["<b>", r"$\nope$", "=1+1", "_x"]
     comparison = Comparison.from_histories(
-        [h for name in labels for h in arm(name, [1, 2], env="<i>$^$")]
+        [h for name in labels for h in recipe(name, [1, 2], env="<i>$^$")]
     )
     files = comparison.save(tmp_path)
     assert sorted(files) == sorted(tmp_path.iterdir())
@@ -185,7 +187,7 @@ def test_saved_files_keep_hostile_labels_as_text(arm, tmp_path):
     assert {r"\$\nope\$  (2 seeds)", "_x  (2 seeds)"} <= drawn
 
 
-def test_a_full_disk_leaves_the_earlier_report(arm, tmp_path, monkeypatch):
+def test_a_full_disk_leaves_the_earlier_report(recipe, tmp_path, monkeypatch):
     (tmp_path / "table.md").write_text("earlier")
 
     def room_for_two_files(descriptor):
@@ -194,5 +196,5 @@ def test_a_full_disk_leaves_the_earlier_report(arm, tmp_path, monkeypatch):
 
     monkeypatch.setattr("os.fsync", room_for_two_files)
     with pytest.raises(RunError, match="No space"):
-        Comparison.from_histories(arm("a", [1])).save(tmp_path)
+        Comparison.from_histories(recipe("a", [1])).save(tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]

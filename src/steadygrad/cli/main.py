@@ -50,7 +50,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _app() -> "App":
-    from cyclopts import App
+    from cyclopts import App, Parameter
 
     from steadygrad.cli.signatures import for_command_line
 
@@ -58,6 +58,7 @@ def _app() -> "App":
         name="steadygrad",
         help="Policy-gradient reinforcement learning, with a meter for the gradient.",
         help_format="plaintext",
+        default_parameter=Parameter(negative=()),
     )
     for order, name in enumerate(COMMANDS):
         function = getattr(importlib.import_module(f"steadygrad.commands.{name}"), name)

@@ -17,7 +17,7 @@ from steadygrad.errors import InputError
 _XLA_FLAGS = (
     # A loop that touches less memory than this compiles as one function, not a call for each step.
     "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000",
-    # For steadygrad.pair: one device may wait for the other for any time.
+    # For steadygrad.two_devices: one device may wait for the other for any time.
     "--xla_cpu_collective_call_warn_stuck_timeout_seconds=-1",
     "--xla_cpu_collective_call_terminate_timeout_seconds=-1",
 )
@@ -31,7 +31,7 @@ def configure() -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache.default_folder())
         atexit.register(cache.prune, cache.default_folder())
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for steadygrad.pair
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for steadygrad.two_devices
     os.environ["XLA_FLAGS"] = merged_xla_flags(os.environ.get("XLA_FLAGS", ""))
     if sys.platform == "linux":  # each seed in a GPU's batch keeps files open
         import resource

@@ -1,4 +1,4 @@
-"""The live display on a terminal: one bar for each arm."""
+"""The live display on a terminal: one bar for each recipe."""
 
 import math
 import statistics

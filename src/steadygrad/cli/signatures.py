@@ -21,21 +21,23 @@ PLACEHOLDERS = {
     **dict.fromkeys(("checkpoint_every", "step_timeout", "seconds"), "SECONDS"),
 }
 
-ENV_ARGS = Parameter(
-    metavar="KEY=VALUE",
-    name="--env-arg",
-    negative=(),
-    help="An argument for the environment: a Python literal, or else text. Repeat it for more.",
-)
-COLUMNS = Parameter(
-    metavar="ROLE=NAME",
-    name="--column",
-    negative=(),
-    help="Which column is the return, step, episode, length, seed, variant or env. An empty NAME "
-    "means none. Repeat it for more.",
-)
-SEARCH = Parameter(metavar="KEY=RANGE", negative=())
-JSON = Parameter(negative=(), show_default=False, help="Print one JSON object and nothing else.")
+# Python takes a mapping for these, and a command line a repeated option.
+REPEATED = {
+    "env_args": Parameter(
+        metavar="KEY=VALUE",
+        name="--env-arg",
+        help="An argument for the environment: a Python literal, or else text. Repeat it for more.",
+    ),
+    "columns": Parameter(
+        metavar="ROLE=NAME",
+        name="--column",
+        help="Which column is the return, step, episode, length, seed, variant or env. An empty "
+        "NAME means none. Repeat it for more.",
+    ),
+    "search": Parameter(metavar="KEY=RANGE"),
+}
+FLAG = Parameter(show_default=False)
+JSON = Parameter(show_default=False, help="Print one JSON object and nothing else.")
 
 
 def for_command_line(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,19 +85,14 @@ def read_env_args(items: list[str]) -> dict[str, Any]:
 
 
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
-    if parameter.name == "env_args":
-        return parameter.replace(annotation=Annotated[list[str] | None, ENV_ARGS])
-    if parameter.name == "columns":
-        return parameter.replace(annotation=Annotated[list[str] | None, COLUMNS])
-    if parameter.name == "search":
-        return parameter.replace(annotation=Annotated[list[str] | None, SEARCH])
+    if parameter.name in REPEATED:
+        return parameter.replace(annotation=Annotated[list[str] | None, REPEATED[parameter.name]])
     if parameter.name in TEXT:
         parameter = parameter.replace(annotation=str | None)
     elif parameter.annotation in (int, int | None):  # as an int, 1.5 would be rounded in silence
         parameter = parameter.replace(annotation=float | str | None)
     elif parameter.annotation is bool:
-        flag = Parameter(negative=(), show_default=False)
-        parameter = parameter.replace(annotation=Annotated[bool, flag])
+        parameter = parameter.replace(annotation=Annotated[bool, FLAG])
     if parameter.name in PLACEHOLDERS and parameter.kind is parameter.KEYWORD_ONLY:
         named = Parameter(metavar=PLACEHOLDERS[parameter.name])
         parameter = parameter.replace(annotation=Annotated[parameter.annotation, named])

@@ -30,7 +30,7 @@ def compare(env: Any, *recipes: "str | Recipe", **options: Any) -> "Comparison":
         raise InputError("compare needs at least two recipes. For one, use train.")
 
     from steadygrad.commands.train.request import run_training
-    from steadygrad.reports.comparison import Comparison
+    from steadygrad.commands.train.result import save_comparison
 
     del options["config"]
-    return Comparison.saved(run_training(env, parsed, **options), began)
+    return save_comparison(run_training(env, parsed, **options), began)

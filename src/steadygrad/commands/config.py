@@ -4,8 +4,9 @@ import functools
 import inspect
 import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from steadygrad.commands.arguments import Parameters, Returned, output_folder
 from steadygrad.errors import InputError, did_you_mean
@@ -19,11 +20,6 @@ LARGEST_CONFIG = 2**20
 BUDGET = {"steps", "episodes"}
 # Mappings, by the name of the option that gives one entry.
 MAPPINGS = {"env_arg": "env_args", "column": "columns"}
-
-
-class Config(NamedTuple):
-    common: Arguments
-    each: dict[str, Arguments]  # by environment
 
 
 def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
@@ -56,7 +52,7 @@ def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters
         if not each:
             return call(common, given)
 
-        from steadygrad.reports.tables import Several
+        from steadygrad.reports.tables import ResultsByEnv
 
         folders = _folders(path, list(each), (common | given).get("out"))
         if given.get("env", next(iter(each))) not in each:
@@ -66,42 +62,42 @@ def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters
             for env in each
             if given.get("env", env) == env
         }
-        return results[given["env"]] if "env" in given else Several(results)
+        return results[given["env"]] if "env" in given else ResultsByEnv(results)
 
     return configured
 
 
 def config_text(arguments: Arguments, recipe: "Recipe") -> str:
-    """A file for `train`. What only Python can say, such as a function, is named in a comment."""
+    """A config for `train`. What TOML cannot hold, such as a function, is named in a comment."""
     import tomli_w
 
     from steadygrad.recipes.values import as_text
     from steadygrad.user_code.credentials import is_credential
 
-    left_out = []
+    left_out: list[str] = []
 
-    def writable(table: Mapping[str, Any]) -> Arguments:
+    def writable(table: Mapping[str, Any], may_be_secret: bool = False) -> Arguments:
         kept = {}
         for key, value in table.items():
-            if table is arguments.get("env_args") and is_credential(key, value):
-                left_out.append(key)
-                continue
-            value = writable(value) if key in ("env_args", "recipe") else value
             value = str(value) if isinstance(value, Path) else value
-            try:
-                if tomllib.loads(tomli_w.dumps({key: value}))[key] != value:  # such as a tuple
-                    raise TypeError
-                kept[key] = value
-            except (TypeError, ValueError):
-                left_out.append(key)
+            if not (may_be_secret and is_credential(key, value)):
+                with suppress(TypeError, ValueError):
+                    if tomllib.loads(tomli_w.dumps({key: value}))[key] == value:  # no tuple is
+                        kept[key] = value
+        left_out.extend(key for key in table if key not in kept)
         return kept
 
     settings = {
         key: as_text(value) if value is None or type(value) is tuple else value
         for key, value in recipe.given.items()
     }
-    text = tomli_w.dumps(writable(arguments | {"recipe": {"name": recipe.name, **settings}}))
-    return f"# These are not stored here, so pass them again: {left_out}\n" * bool(left_out) + text
+    tables = {"recipe": writable({"name": recipe.name, **settings})}
+    if "env_args" in arguments:
+        tables = {"env_args": writable(arguments["env_args"], may_be_secret=True)} | tables
+    text = tomli_w.dumps(writable(arguments | tables))
+    if left_out:
+        return f"# These are not stored here, so pass them again: {left_out}\n{text}"
+    return text
 
 
 def _merged(layers: tuple[Arguments, ...], one_budget: bool) -> Arguments:
@@ -118,7 +114,7 @@ def _merged(layers: tuple[Arguments, ...], one_budget: bool) -> Arguments:
 
 
 def _folders(path: Path, envs: list[str], out: Any) -> dict[str, Path]:
-    """Each environment's. A misspelt one is refused here, before hours go into the others."""
+    """Each environment's folder. A misspelt name is refused here, before the others train."""
     from steadygrad.envs.source import EnvSource
     from steadygrad.runs.folder import HOME, folder_name
 
@@ -129,7 +125,8 @@ def _folders(path: Path, envs: list[str], out: Any) -> dict[str, Path]:
     return {env: home / name for env, name in zip(envs, names, strict=True)}
 
 
-def _read(path: Path, signature: inspect.Signature) -> Config:
+def _read(path: Path, signature: inspect.Signature) -> tuple[Arguments, dict[str, Arguments]]:
+    """The arguments that apply to all environments, and each environment's own."""
     try:
         if path.expanduser().stat().st_size > LARGEST_CONFIG:
             raise InputError(f"{path} is larger than 1 MB, so it is not a config file.")
@@ -149,7 +146,7 @@ def _read(path: Path, signature: inspect.Signature) -> Config:
     each = {env: _arguments(path, own, known) for env, own in tables.items()}
     if any("env" in common or own.keys() & {"env", "out", "each"} for own in each.values()):
         raise InputError(f"In {path}, [each.ENV] sets the environment and its folder by itself.")
-    return Config(common, each)
+    return common, each
 
 
 def _arguments(path: Path, table: Arguments, known: Mapping[str, inspect.Parameter]) -> Arguments:
@@ -180,6 +177,6 @@ def _checked(path: Path, parameter: inspect.Parameter, value: Any) -> Any:
     ):
         raise InputError(f"In {path}, give each environment a table, such as [each.Hopper-v5].")
     if name in ("env", "out", "init", "run", "network", "ray") and not isinstance(value, str):
-        hint = " For several, use a table each: [each.Hopper-v5]." * (name == "env")
+        hint = " For several, use a table each: [each.Hopper-v5]." if name == "env" else ""
         raise InputError(f"In {path}, {name} must be text in quotes.{hint}")
     return value

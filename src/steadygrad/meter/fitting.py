@@ -13,7 +13,6 @@ MINIBATCH_ROWS = 256
 PASSES = 2, 8
 KEPT_BYTES = 2**27
 
-
 # Each batch is seen about as often as makes this many rows in all, within PASSES. V's error is
 # noise that no ψ removes, and there is only one V, so it gets more.
 VALUE_ROWS, PSI_ROWS = 3_000_000, 1_000_000
@@ -25,10 +24,10 @@ def steps_in(batch: Rollout) -> int:
 
 
 class Course:
-    """Batches to learn from, of at most `budget` steps in all, each with a share of the rate.
+    """Batches to fit on, of at most `budget` steps in all, each with a learning-rate factor.
 
-    A fresh batch is followed by a few earlier ones, so that none is learned by heart. The rate
-    falls to 0, since the policy stands still and the last steps should only average out noise.
+    A fresh batch is followed by a few earlier ones, so that none is overfitted. The rate
+    falls to 0, since the policy is frozen and the last steps should only average out noise.
     """
 
     def __init__(self, batches: Iterable[Rollout], budget: int, rows: int, seed: int) -> None:
@@ -47,7 +46,6 @@ class Course:
                 kept.popleft()
             for repeat in range(passes):
                 progress = (self.steps + size * repeat / passes) / self.budget
-                earlier = repeat and kept
-                chosen = kept[self.rng.integers(len(kept))] if earlier else batch
+                chosen = kept[self.rng.integers(len(kept))] if repeat and kept else batch
                 yield chosen, (1 + math.cos(math.pi * progress)) / 2
             self.steps += size

@@ -23,7 +23,7 @@ class Split(NamedTuple):
 
 
 class SplitSums:
-    """One row's. A state counts by the length of its episode, from which it alone was chosen."""
+    """Running sums for one estimator. Each episode gives one state, weighted by its length."""
 
     def __init__(self) -> None:
         self._parts: list[Float[np.ndarray, "envs 3"]] = []
@@ -33,7 +33,7 @@ class SplitSums:
     def add(
         self, g: Float[np.ndarray, "4 envs weights"], lengths: Int[np.ndarray, " envs"]
     ) -> None:
-        """g[0] and g[1] share one action, and g[2] and g[3] another."""
+        """Add four gradients at each state: g[0] and g[1] share an action, as do g[2] and g[3]."""
         state = (g[0] + g[1]) * (g[2] + g[3]) / 4
         action = ((g[0] - g[2]) * (g[1] - g[3]) + (g[0] - g[3]) * (g[1] - g[2])) / 4
         trajectory = ((g[0] - g[1]) ** 2 + (g[2] - g[3]) ** 2) / 4

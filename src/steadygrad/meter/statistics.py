@@ -1,6 +1,6 @@
-"""Bias and variance from a stream of gradients, in memory that does not follow its length.
+"""Bias and variance from a stream of gradients, in memory that does not grow with its length.
 
-Batches are dealt into a fixed number of groups, and only each group's sums are kept. A product
+Batches go in turn into a fixed number of groups, and only each group's sums are kept. A product
 of two different groups' sums has no noise in its mean, which gives the U-statistics. Leaving out
 one group at a time gives the intervals.
 """
@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """One row's results, for the mean gradient per episode of one batch."""
+    """One estimator's error, for the mean gradient per episode of one batch."""
 
     mean: Float[np.ndarray, " weights"]
     variance: Estimate
@@ -56,6 +56,8 @@ class Score:
 
 
 class GradientSums:
+    """Running sums of gradients, with a row for each estimator."""
+
     def __init__(self, rows: int, weights: int, batches: int) -> None:
         groups = min(batches, GROUPS, max(FEWEST_GROUPS, MOST_NUMBERS // (rows * weights)))
         self.counts = np.zeros(groups)
@@ -67,7 +69,7 @@ class GradientSums:
     def add(
         self, gradients: Float[np.ndarray, "rows weights"], target: Float[np.ndarray, " weights"]
     ) -> None:
-        """One batch. `target` is the exact gradient, or an unbiased estimate from this batch."""
+        """Add one batch. `target` is the exact gradient, or an unbiased estimate from the batch."""
         group = self._batches % len(self.counts)
         self._batches += 1
         self.counts[group] += 1
@@ -77,9 +79,8 @@ class GradientSums:
 
     @property
     def target_size(self) -> Estimate:
-        return Estimate(
-            *np.sqrt(Estimate.jackknife(self._product(self.targets, self.targets))).tolist()
-        )
+        squared = Estimate.jackknife(self._product(self.targets, self.targets))
+        return Estimate(*np.sqrt(squared).tolist())
 
     def scores(self, rng: np.random.Generator) -> list[Score]:
         rows, count = len(self.sums), self._included @ self.counts

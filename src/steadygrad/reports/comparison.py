@@ -1,6 +1,5 @@
-"""Several arms over several seeds: the result of `compare` and `report`."""
+"""Several recipes over several seeds: the result of `compare` and `report`."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from steadygrad.errors import InputError
 from steadygrad.reports import comparison_tables as tables
 from steadygrad.reports.plots import png_bytes
-from steadygrad.reports.seed_groups import Arm, by_contest, episodes_used, gather
+from steadygrad.reports.seed_groups import SeedGroup, by_conditions, group_seeds
 from steadygrad.reports.statistics import Summary
 from steadygrad.reports.tables import Result, Table
 from steadygrad.reports.verdict import Difference, pairwise_differences, verdict
@@ -20,20 +19,17 @@ from steadygrad.runs.history import History
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from steadygrad.commands.train.result import Run
-    from steadygrad.training.experiment import Outcome
-
 
 @dataclass(repr=False, eq=False)
 class Comparison(Result):
-    """A row for each arm, the differences between them, and a verdict in plain words."""
+    """A row for each recipe, the differences between them, and a verdict in plain words."""
 
-    rows: list[Arm]
+    rows: list[SeedGroup]
     differences: list[Difference]
     paragraphs: list[str]
     files: list[Path] = field(default_factory=list)
-    # `compare` fills these in; `report` trains nothing.
-    runs: list["Run"] = field(default_factory=list)
+    # `compare` fills these in, with `train`'s result for each seed. `report` trains nothing.
+    runs: list[Any] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -43,23 +39,9 @@ class Comparison(Result):
         """Compare seeds, grouped by label. Any notes are added to the verdict."""
         if not histories:
             raise InputError("There are no runs to compare.")
-        arms, caveats = gather(histories)
-        differences = pairwise_differences(arms)
-        return cls(arms, differences, [*verdict(arms, differences), *caveats, *notes])
-
-    @classmethod
-    def saved(cls, outcome: "Outcome", began: float) -> "Comparison":
-        """Of runs that have just trained, with its files beside them. The command `began` then."""
-        from steadygrad.commands.train.result import reuse_notes, runs_of, seconds_of
-
-        runs = runs_of(outcome)
-        notes = [f"{r.history.label}, seed {r.seed}: {note}" for r in runs for note in r.notes]
-        histories = [replace(run.history, status=run.status) for run in runs]
-        comparison = cls.from_histories(histories, notes + reuse_notes(outcome))
-        comparison.save(outcome.out)
-        comparison.seconds = seconds_of(outcome, time.perf_counter() - began)
-        comparison.runs, comparison.failed = runs, bool(outcome.errors)
-        return comparison
+        groups, caveats = group_seeds(histories)
+        differences = pairwise_differences(groups)
+        return cls(groups, differences, [*verdict(groups, differences), *caveats, *notes])
 
     @property
     def verdict(self) -> str:
@@ -67,11 +49,11 @@ class Comparison(Result):
 
     @property
     def title(self) -> str:
-        contests = list(by_contest(self.rows))
-        return str(contests[0]) if len(contests) == 1 else "Several environments or budgets"
+        first, *others = by_conditions(self.rows)
+        return "Several environments or budgets" if others else str(first)
 
     def table(self) -> Table:
-        table = tables.arm_table(self.rows, each_seed=True)
+        table = tables.recipe_table(self.rows, each_seed=True)
         paragraphs = [*table.notes, *self.paragraphs]
         if self.files:
             names = ", ".join(file.name for file in self.files)
@@ -86,7 +68,7 @@ class Comparison(Result):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "rows": [_arm_json(arm) for arm in self.rows],
+            "rows": [_group_json(group) for group in self.rows],
             "differences": [_difference_json(pair) for pair in self.differences],
             "verdict": self.verdict,
             "files": [str(file) for file in self.files],
@@ -110,11 +92,8 @@ class Comparison(Result):
         pairs = [tables.pair_table(self.differences)] if self.differences else []
         summary = replace(self, files=[]).table()
         markdown = "\n".join(table.markdown() for table in (summary, *pairs))
-        details = [
-            tables.arm_table(self.rows, each_seed=False),
-            *pairs,
-            tables.seed_table(self.rows),
-        ]
+        by_recipe = tables.recipe_table(self.rows, each_seed=False)
+        details = [by_recipe, *pairs, tables.seed_table(self.rows)]
         page = render_page(self.title, self.paragraphs, png, details)
         return markdown.encode(), tables.data_table(self.rows).csv().encode(), png, page.encode()
 
@@ -123,19 +102,19 @@ def _summary_json(summary: Summary) -> dict[str, Any]:
     return {"mean": summary.mean, "sd": summary.sd, "ci": summary.ci and list(summary.ci)}
 
 
-def _arm_json(arm: Arm) -> dict[str, Any]:
+def _group_json(group: SeedGroup) -> dict[str, Any]:
     return {
-        "name": arm.name,
-        "n": arm.n,
-        "metric": arm.metric,
-        **_summary_json(arm.result),
-        "per_seed": arm.per_seed,
-        "final": {**_summary_json(arm.final), "per_seed": [seed.final for seed in arm.seeds]},
-        "auc": {**_summary_json(arm.auc), "per_seed": [seed.auc for seed in arm.seeds]},
-        "wobble": arm.wobble,
-        "steps": arm.steps,
-        "episodes": arm.episodes,
-        **asdict(arm.contest),
+        "name": group.name,
+        "n": group.n,
+        "metric": group.metric,
+        **_summary_json(group.result),
+        "per_seed": group.per_seed,
+        "final": {**_summary_json(group.final), "per_seed": [seed.final for seed in group.seeds]},
+        "auc": {**_summary_json(group.auc), "per_seed": [seed.auc for seed in group.seeds]},
+        "wobble": group.wobble,
+        "steps": group.steps,
+        "episodes": group.episodes,
+        **asdict(group.conditions),
         "seeds": [
             {
                 "seed": history.seed,
@@ -143,9 +122,9 @@ def _arm_json(arm: Arm) -> dict[str, Any]:
                 "score": history.score,
                 "final_return": history.final_return,
                 "steps": history.steps_used,
-                "episodes": episodes_used(history),
+                "episodes": history.episodes_used,
             }
-            for history in (seed.history for seed in arm.seeds)
+            for history in (seed.history for seed in group.seeds)
         ],
     }
 

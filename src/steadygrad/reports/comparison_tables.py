@@ -1,41 +1,41 @@
-"""The tables of a comparison: by arm, by pair, by seed, and one for other programs to read."""
+"""The tables of a comparison: by recipe, by pair, by seed, and one for other programs to read."""
 
 from collections.abc import Callable, Sequence
 
-from steadygrad.reports.seed_groups import Arm, episodes_used
+from steadygrad.reports.seed_groups import SeedGroup
 from steadygrad.reports.tables import Cell, Table, format_cell
-from steadygrad.reports.verdict import METRICS, Difference, format_interval, trouble_of
+from steadygrad.reports.verdict import METRICS, Difference, format_interval, seed_caveat
 
-SCORE_KEY = "score: the final policy's mean return on fresh episodes. "
-KEY = (
+SCORE_LEGEND = "score: the final policy's mean return on fresh episodes. "
+LEGEND = (
     "final: mean return in the last tenth of training. AUC: area under the curve, as the mean "
     "return over all of training. wobble: sd of the curve's change from point to point."
 )
 
 
-def arm_table(arms: Sequence[Arm], *, each_seed: bool) -> Table:
-    metric = " or ".join(sorted({arm.metric for arm in arms}, reverse=True))
-    columns: dict[str, Callable[[Arm], Cell]] = {
-        "name": lambda arm: arm.name,
-        "n": lambda arm: arm.n,
-        metric: lambda arm: arm.mean,
-        "sd": lambda arm: arm.sd,
-        "95% interval": lambda arm: format_interval(arm.ci),
+def recipe_table(groups: Sequence[SeedGroup], *, each_seed: bool) -> Table:
+    metric = " or ".join(sorted({group.metric for group in groups}, reverse=True))
+    columns: dict[str, Callable[[SeedGroup], Cell]] = {
+        "name": lambda group: group.name,
+        "n": lambda group: group.n,
+        metric: lambda group: group.mean,
+        "sd": lambda group: group.sd,
+        "95% interval": lambda group: format_interval(group.ci),
     }
-    columns.setdefault("final", lambda arm: arm.final.mean)
+    columns.setdefault("final", lambda group: group.final.mean)
     columns |= {
-        "AUC": lambda arm: arm.auc.mean,
-        "wobble": lambda arm: arm.wobble,
-        "steps": lambda arm: arm.steps,
-        "episodes": lambda arm: arm.episodes,
+        "AUC": lambda group: group.auc.mean,
+        "wobble": lambda group: group.wobble,
+        "steps": lambda group: group.steps,
+        "episodes": lambda group: group.episodes,
     }
-    key = KEY if metric == "final" else SCORE_KEY + KEY
+    legend = LEGEND if metric == "final" else SCORE_LEGEND + LEGEND
     if each_seed:
         columns[f"{metric}, each seed"] = _each_seed
-        if any("*" in _each_seed(arm) for arm in arms):
-            key += " *: see the verdict on this seed."
-    rows = [[cell(arm) for cell in columns.values()] for arm in arms]
-    return Table(list(columns), rows, "Arms", [key])
+        if any("*" in _each_seed(group) for group in groups):
+            legend += " *: see the verdict on this seed."
+    rows = [[cell(group) for cell in columns.values()] for group in groups]
+    return Table(list(columns), rows, "Recipes", [legend])
 
 
 def pair_table(differences: Sequence[Difference]) -> Table:
@@ -48,31 +48,31 @@ def pair_table(differences: Sequence[Difference]) -> Table:
         )
         for pair in differences
     ]
-    key = (
+    legend = (
         "clear: holds after allowing for every comparison here. suggestive: the interval is above "
-        "0, but that could be luck. open: the interval includes 0. seeds: about how many each arm "
+        "0, but that could be luck. open: the interval includes 0. seeds: about how many each row "
         "needs for an 80% chance of an interval above 0, if the lead is as large as it looks."
     )
-    return Table(columns, rows, "Pairs", [key])
+    return Table(columns, rows, "Pairs", [legend])
 
 
-def seed_table(arms: Sequence[Arm]) -> Table:
+def seed_table(groups: Sequence[SeedGroup]) -> Table:
     columns = ["name", "seed", "status", "score", "final", "AUC", "wobble", "steps", "episodes"]
     rows = [
         (
-            *(arm.name, str(seed.history.seed), seed.history.status),
+            *(group.name, str(seed.history.seed), seed.history.status),
             *(seed.history.score, seed.final, seed.auc, seed.wobble),
-            *(seed.history.steps_used, episodes_used(seed.history)),
+            *(seed.history.steps_used, seed.history.episodes_used),
         )
-        for arm in arms
-        for seed in arm.seeds
+        for group in groups
+        for seed in group.seeds
     ]
     return Table(columns, rows, "Seeds")
 
 
-def data_table(arms: Sequence[Arm]) -> Table:
+def data_table(groups: Sequence[SeedGroup]) -> Table:
     """One value in each cell, so that a spreadsheet can compute with all of them."""
-    seeds = list(dict.fromkeys(seed.history.seed for arm in arms for seed in arm.seeds))
+    seeds = list(dict.fromkeys(seed.history.seed for group in groups for seed in group.seeds))
     columns = [
         *("name", "n", "mean", "sd", "ci_low", "ci_high"),
         *("auc", "auc_sd", "auc_ci_low", "auc_ci_high", "wobble", "steps", "episodes"),
@@ -81,18 +81,20 @@ def data_table(arms: Sequence[Arm]) -> Table:
     ]
     rows = [
         (
-            *(arm.name, arm.n, arm.mean, arm.sd, *(arm.ci or (None, None))),
-            *(arm.auc.mean, arm.auc.sd, *(arm.auc.ci or (None, None))),
-            *(arm.wobble, arm.steps, arm.episodes, arm.cut_short),
-            *(arm.contest.env, arm.contest.budget.amount, arm.contest.budget.unit),
-            *(arm.metric, arm.final.mean),
-            *map({s.history.seed: getattr(s, arm.metric) for s in arm.seeds}.get, seeds),
+            *(group.name, group.n, group.mean, group.sd, *(group.ci or (None, None))),
+            *(group.auc.mean, group.auc.sd, *(group.auc.ci or (None, None))),
+            *(group.wobble, group.steps, group.episodes, group.cut_short),
+            *(group.conditions.env, group.conditions.budget.amount, group.conditions.budget.unit),
+            *(group.metric, group.final.mean),
+            *map({s.history.seed: getattr(s, group.metric) for s in group.seeds}.get, seeds),
         )
-        for arm in arms
+        for group in groups
     ]
     return Table(columns, rows)
 
 
-def _each_seed(arm: Arm) -> str:
-    marks = ("*" if trouble_of(seed, arm.metric) else "" for seed in arm.seeds)
-    return " ".join(map(str.__add__, map(format_cell, arm.per_seed), marks))
+def _each_seed(group: SeedGroup) -> str:
+    return " ".join(
+        format_cell(result) + ("*" if seed_caveat(seed, group.metric) else "")
+        for seed, result in zip(group.seeds, group.per_seed, strict=True)
+    )

@@ -13,7 +13,7 @@ CURVE_POINTS = 100
 
 
 @dataclass(frozen=True)
-class SeedScore:
+class SeedResult:
     """A seed's results. They are None only if nothing is known about how well it did."""
 
     history: History
@@ -38,8 +38,8 @@ def slice_edges(budget: Budget) -> Int[np.ndarray, " points+1"]:
 
 
 def measured_curves(histories: Sequence[History]) -> Curves:
-    """Slices are joined until each seed has an episode in them, so no value is made up."""
-    counts, totals, places = np.stack([_slice_sums(history) for history in histories], axis=1)
+    """The seeds' curves. Slices are joined until each seed has an episode in every one."""
+    counts, totals, x_sums = np.stack([_slice_sums(history) for history in histories], axis=1)
     starts, seen = [0], np.zeros(len(histories), bool)
     for index, ended in enumerate(counts.T > 0, 1):
         if (seen := seen | ended).all():
@@ -47,19 +47,19 @@ def measured_curves(histories: Sequence[History]) -> Curves:
             seen[:] = False
     if len(starts) == 1:
         return Curves(np.zeros(0), np.zeros((len(histories), 0)))
-    counts, totals, places = (
+    counts, totals, x_sums = (
         np.add.reduceat(sums[:, : starts[-1]], starts[:-1], axis=1)
-        for sums in (counts, totals, places)
+        for sums in (counts, totals, x_sums)
     )
-    return Curves((places / counts).mean(0), totals / counts)
+    return Curves((x_sums / counts).mean(0), totals / counts)
 
 
-def score_seeds(histories: Sequence[History]) -> list[SeedScore]:
-    """Score every seed of one environment and budget, whether or not it reached the end."""
+def seed_results(histories: Sequence[History]) -> list[SeedResult]:
+    """The results of every seed of one environment and budget, whether or not it reached the end."""
     means = [_slice_means(history) for history in histories]
     lows = [float(np.nanmin(m)) for m in means if not np.isnan(m).all()]
     worst = min(lows + [h.score for h in histories if h.score is not None], default=None)
-    return [_score(history, m, worst) for history, m in zip(histories, means, strict=True)]
+    return [_result(history, m, worst) for history, m in zip(histories, means, strict=True)]
 
 
 def is_penalised(history: History) -> bool:
@@ -67,23 +67,24 @@ def is_penalised(history: History) -> bool:
     return history.status == "diverged" or (history.status == "failed" and not history.returns.size)
 
 
-def _score(history: History, means: Float[np.ndarray, " points"], worst: float | None) -> SeedScore:
+def _result(
+    history: History, means: Float[np.ndarray, " points"], worst: float | None
+) -> SeedResult:
     seen = np.flatnonzero(~np.isnan(means))
     score, final = history.score, history.final_return
     if is_penalised(history) and worst is not None:
         score, final, afterwards = worst, None, worst
     elif seen.size:
-        ended_at = _ended_at(history)
-        afterwards = float(history.returns[ended_at >= 0.9 * ended_at[-1]].mean())
+        afterwards = float(history.returns[history.ended_at >= 0.9 * history.ended_at[-1]].mean())
     else:
-        return SeedScore(history, score)
+        return SeedResult(history, score)
 
     # The area needs a height in every slice. A seed that ran to the end keeps its last one.
     heights = np.full(len(means), afterwards)
     if seen.size:
         last = afterwards if final is None else None
         heights = np.interp(np.arange(len(means)), seen, means[seen], right=last)
-    return SeedScore(
+    return SeedResult(
         history,
         score,
         final=afterwards if final is None else final,
@@ -93,8 +94,8 @@ def _score(history: History, means: Float[np.ndarray, " points"], worst: float |
 
 
 def _slice_sums(history: History) -> Float[np.ndarray, "3 points"]:
-    """Of the episodes that ended in each slice: their number, returns and places."""
-    edges, ended_at = slice_edges(history.budget), _ended_at(history)
+    """Of the episodes that ended in each slice: their count, and sums of returns and of x."""
+    edges, ended_at = slice_edges(history.budget), history.ended_at
     slices = np.searchsorted(edges[1:-1], ended_at)
     terms = None, history.returns, ended_at
     return np.array([np.bincount(slices, term, len(edges) - 1) for term in terms], float)
@@ -104,9 +105,3 @@ def _slice_means(history: History) -> Float[np.ndarray, " points"]:
     """The mean return of the episodes that ended in each slice; NaN where none did."""
     counts, totals, _ = _slice_sums(history)
     return np.divide(totals, counts, out=np.full(len(counts), np.nan), where=counts > 0)
-
-
-def _ended_at(history: History) -> Int[np.ndarray, " episodes"]:
-    ended_at = history.episodes if history.budget.unit == "episodes" else history.steps
-    assert ended_at is not None
-    return ended_at

@@ -1,4 +1,4 @@
-"""Sort seeds into arms, and arms into contests, so that only like is compared with like."""
+"""Group seeds by recipe, environment and budget, so that only like is compared with like."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,14 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from steadygrad.reports.curves import SeedScore, score_seeds
+from steadygrad.reports.curves import SeedResult, seed_results
 from steadygrad.reports.statistics import Summary
 from steadygrad.runs.history import Budget, History
 
 
 @dataclass(frozen=True)
-class Contest:
-    """The terms that two arms must share before they are compared."""
+class Conditions:
+    """The environment and budget, which two groups must share to be compared."""
 
     env: str | None
     budget: Budget
@@ -26,12 +26,12 @@ class Contest:
 
 
 @dataclass(frozen=True)
-class Arm:
+class SeedGroup:
     """The seeds of one recipe. `mean`, `sd`, `ci` and `per_seed` are of its `metric`."""
 
     name: str
-    contest: Contest
-    seeds: Sequence[SeedScore]
+    conditions: Conditions
+    seeds: Sequence[SeedResult]
     metric: Literal["score", "final"]  # the score, if all that it is compared with has one
 
     @cached_property
@@ -80,7 +80,7 @@ class Arm:
 
     @property
     def episodes(self) -> int | None:
-        return _mean_count([episodes_used(seed.history) for seed in self.seeds])
+        return _mean_count([seed.history.episodes_used for seed in self.seeds])
 
     @property
     def cut_short(self) -> int:
@@ -88,47 +88,46 @@ class Arm:
         return sum(seed.history.status != "finished" for seed in self.seeds)
 
     def __repr__(self) -> str:
-        return f"Arm({self.name!r}, n={self.n}, mean={self.mean}, sd={self.sd}, ci={self.ci})"
+        return f"SeedGroup({self.name!r}, n={self.n}, mean={self.mean}, sd={self.sd}, ci={self.ci})"
 
 
-def episodes_used(history: History) -> int | None:
-    return None if history.episodes is None else int(history.episodes.max(initial=0))
+def by_conditions(groups: Sequence[SeedGroup]) -> dict[Conditions, list[SeedGroup]]:
+    comparable = defaultdict(list)
+    for group in groups:
+        comparable[group.conditions].append(group)
+    return comparable
 
 
-def by_contest(arms: Sequence[Arm]) -> dict[Contest, list[Arm]]:
-    groups = defaultdict(list)
-    for arm in arms:
-        groups[arm.contest].append(arm)
-    return groups
-
-
-def gather(histories: Sequence[History]) -> tuple[list[Arm], list[str]]:
-    """The arms in first-seen order, and a note on each liberty taken to form them."""
+def group_seeds(histories: Sequence[History]) -> tuple[list[SeedGroup], list[str]]:
+    """The groups in first-seen order, and a note on each assumption made to form them."""
     notes: list[str] = []
     named_envs = {history.env for history in histories if history.env}
     only_env = next(iter(named_envs)) if len(named_envs) == 1 else None
 
-    entries: dict[tuple[str, Contest], list[History]] = {}
+    entries: dict[tuple[str, Conditions], list[History]] = {}
     for name, runs in _named_groups([_finite(h, notes) for h in histories], notes):
         if only_env and not runs[0].env:
             notes.append(f"{name} does not name its environment; it is taken to be {only_env}.")
-        entries[name, Contest(runs[0].env or only_env, runs[0].budget)] = runs
+        entries[name, Conditions(runs[0].env or only_env, runs[0].budget)] = runs
 
-    arms: dict[tuple[str, Contest], Arm] = {}
-    for contest in {contest for _, contest in entries}:
-        rivals = {key: runs for key, runs in entries.items() if key[1] == contest}
-        seeds = score_seeds([run for runs in rivals.values() for run in runs])
+    groups: dict[tuple[str, Conditions], SeedGroup] = {}
+    for conditions in {conditions for _, conditions in entries}:
+        comparable = {key: runs for key, runs in entries.items() if key[1] == conditions}
+        seeds = seed_results([run for runs in comparable.values() for run in runs])
         scored = [seed.history for seed in seeds if seed.history.score is not None]
         lacking = sum(seed.score is None for seed in seeds)
         if scored and lacking:
             notes.append(
-                f"{lacking} of {len(seeds)} runs on {contest} have no score, so all are judged by "
+                f"{lacking} of {len(seeds)} runs on {conditions} have no score, so all are judged by "
                 "their final return in training."
             )
         metric: Literal["score", "final"] = "score" if scored and not lacking else "final"
         each = iter(seeds)
-        arms |= {key: Arm(*key, [next(each) for _ in runs], metric) for key, runs in rivals.items()}
-    return [arms[key] for key in entries], notes
+        groups |= {
+            key: SeedGroup(*key, [next(each) for _ in runs], metric)
+            for key, runs in comparable.items()
+        }
+    return [groups[key] for key in entries], notes
 
 
 def _named_groups(
@@ -137,10 +136,10 @@ def _named_groups(
     """Seeds that may be pooled, under a name that tells them from others of the same label."""
     groups = defaultdict(list)
     for history in histories:
-        groups[history.label, Contest(history.env, history.budget)].append(history)
+        groups[history.label, Conditions(history.env, history.budget)].append(history)
     uses = Counter(label for label, _ in groups)
-    for (label, contest), runs in groups.items():
-        name = label if uses[label] == 1 else f"{label} ({contest})"
+    for (label, conditions), runs in groups.items():
+        name = label if uses[label] == 1 else f"{label} ({conditions})"
         for repeat, distinct in enumerate(_distinct_seeds(name, runs, notes), start=1):
             yield (name if repeat == 1 else f"{name} (run {repeat})"), distinct
 
@@ -175,7 +174,7 @@ def _distinct_seeds(name: str, runs: list[History], notes: list[str]) -> list[li
 
 
 def _finite(history: History, notes: list[str]) -> History:
-    """Without returns of NaN or infinity. A seed whose log ends in one has diverged."""
+    """The history without NaN or infinite returns. A seed whose log ends in one has diverged."""
     keep = np.isfinite(history.returns)
     if keep.all():
         return history

@@ -35,15 +35,15 @@ class Summary:
     ci: Interval | None = None
 
     @classmethod
-    def from_values(cls, scores: Sequence[float | None]) -> "Summary":
-        values = np.array([score for score in scores if score is not None])
+    def from_values(cls, per_seed: Sequence[float | None]) -> "Summary":
+        values = np.array([value for value in per_seed if value is not None])
         if len(values) < 2:
             return cls(len(values), float(values[0]) if len(values) else None)
         mean = float(values.mean())
         if _is_rounding(np.ptp(values), mean):
             return cls(len(values), mean, 0.0, (mean, mean))
-        reach = float(half_width(values))
-        return cls(len(values), mean, float(values.std(ddof=1)), (mean - reach, mean + reach))
+        half = float(half_width(values))
+        return cls(len(values), mean, float(values.std(ddof=1)), (mean - half, mean + half))
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Gap:
     difference: float
     ci: Interval
     p: float
-    seeds_needed: int | None  # in each arm, to show a gap of this size; None for a gap of zero
+    seeds_needed: int | None  # in each group, to show a gap of this size; None for a gap of zero
 
 
 def welch(first: Summary, second: Summary) -> Gap:
-    """Welch's t interval and test, which let the two arms differ in variance and in seeds."""
+    """Welch's t interval and test, which let the two groups differ in variance and in seeds."""
     assert first.mean is not None and first.sd is not None
     assert second.mean is not None and second.sd is not None
     difference = first.mean - second.mean
@@ -71,12 +71,12 @@ def welch(first: Summary, second: Summary) -> Gap:
         return Gap(difference, (difference, difference), p, needed)
     errors = first.sd / math.sqrt(first.n), second.sd / math.sqrt(second.n)
     error = math.hypot(*errors)
-    freedom = 1 / (
+    degrees = 1 / (
         (errors[0] / error) ** 4 / (first.n - 1) + (errors[1] / error) ** 4 / (second.n - 1)
     )
-    reach = t_quantile(freedom) * error
-    p = 2 * float(stdtr(freedom, -abs(difference) / error))
-    return Gap(difference, (difference - reach, difference + reach), p, needed)
+    half = t_quantile(degrees) * error
+    p = 2 * float(stdtr(degrees, -abs(difference) / error))
+    return Gap(difference, (difference - half, difference + half), p, needed)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

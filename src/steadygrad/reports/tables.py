@@ -65,9 +65,8 @@ class Table:
 
     def __str__(self) -> str:
         text = io.StringIO()
-        Console(file=text, width=PLAIN_TEXT_WIDTH, color_system=None, force_jupyter=False).print(
-            self
-        )
+        console = Console(file=text, width=PLAIN_TEXT_WIDTH, color_system=None, force_jupyter=False)
+        console.print(self)
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
     def markdown(self) -> str:
@@ -116,9 +115,6 @@ class Table:
     def _blocks(self, width: int) -> Iterator[list[int]]:
         """Groups of columns that fit. A wide table goes on below, with its first column again."""
         block = [0]
-        if self.prose:
-            yield list(range(len(self.columns)))
-            return
         for index in range(1, len(self.columns)):
             wraps = index == len(self.columns) - 1 and all(
                 len(word) <= WRAPPED_WIDTH
@@ -126,8 +122,7 @@ class Table:
                 for word in format_cell(row[index]).split()
             )
             own = min(self._width(index), WRAPPED_WIDTH) if wraps else self._width(index)
-            needed = self._span(block) + own
-            if needed > width and len(block) > 1:
+            if self._span(block) + own > width and len(block) > 1 and not self.prose:
                 yield block
                 block = [0]
             block.append(index)
@@ -176,7 +171,7 @@ class Result(ABC):
 
 
 @dataclass(repr=False)
-class Several(Result):
+class ResultsByEnv(Result):
     """One command's results on several environments, by their names."""
 
     each: dict[str, Any]
@@ -185,7 +180,16 @@ class Several(Result):
         self.failed = any(result.failed for result in self.each.values())
 
     def table(self) -> Table:
-        return self.tables()[0]
+        """Every environment's rows in one table. A column that one lacks is empty there."""
+        tables = {env: result.table() for env, result in self.each.items()}
+        columns = list(dict.fromkeys(name for table in tables.values() for name in table.columns))
+        rows = [
+            [env, *map(dict(zip(table.columns, row, strict=True)).get, columns)]
+            for env, table in tables.items()
+            for row in table.rows
+        ]
+        notes = [f"{env}: {note}" for env, table in tables.items() for note in table.notes]
+        return Table(["environment", *columns], rows, notes=notes)
 
     def tables(self) -> list[Table]:
         return [table for result in self.each.values() for table in result.tables()]

@@ -1,4 +1,4 @@
-"""Which arm beats which, and how to say so without claiming more than the seeds show."""
+"""Which recipe beats which, and how to say so without claiming more than the seeds show."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
 
-from steadygrad.reports.curves import SeedScore, is_penalised
-from steadygrad.reports.seed_groups import Arm, by_contest
+from steadygrad.reports.curves import SeedResult, is_penalised
+from steadygrad.reports.seed_groups import SeedGroup, by_conditions
 from steadygrad.reports.statistics import ALPHA, Gap, holm, welch
 from steadygrad.reports.tables import format_cell
 
@@ -16,6 +16,7 @@ VERBS = {
     "clear": ("beats", "each beat"),
     "suggestive": ("is probably ahead of", "are each probably ahead of"),
 }
+EVENTS = {"finished": "ran to the end", "unfinished": "stopped early"}
 MOST_WINS_LISTED = 10
 MOST_OPEN_PAIRS_LISTED = 2
 MOST_SEEDS_SUGGESTED = 1000
@@ -23,7 +24,7 @@ MOST_SEEDS_SUGGESTED = 1000
 
 @dataclass(frozen=True)
 class Difference:
-    """Two arms on one metric. The gap is the leader's mean minus the trailer's."""
+    """Two groups of seeds on one metric. The gap is the leader's mean minus the trailer's."""
 
     metric: str
     leader: str
@@ -38,27 +39,26 @@ class Difference:
         return "suggestive" if self.gap.ci[0] > 0 else "open"
 
 
-def pairwise_differences(arms: Sequence[Arm]) -> list[Difference]:
+def pairwise_differences(groups: Sequence[SeedGroup]) -> list[Difference]:
     """Every pair that can be judged, on both metrics, corrected for their number."""
     tests = []
-    for rivals in by_contest([arm for arm in arms if _can_be_judged(arm)]).values():
-        for metric in _metrics(rivals):
-            for pair in combinations(rivals, 2):
-                leader, trailer = sorted(pair, key=lambda arm: -getattr(arm, metric).mean)
+    for comparable in by_conditions([group for group in groups if _can_be_judged(group)]).values():
+        for metric in _metrics(comparable):
+            for pair in combinations(comparable, 2):
+                leader, trailer = sorted(pair, key=lambda group: -getattr(group, metric).mean)
                 gap = welch(getattr(leader, metric), getattr(trailer, metric))
                 tests.append((metric, leader.name, trailer.name, gap))
     adjusted = holm([gap.p for *_, gap in tests])
     return [Difference(*test, p) for test, p in zip(tests, adjusted, strict=True)]
 
 
-def verdict(arms: Sequence[Arm], differences: Sequence[Difference]) -> Iterator[str]:
+def verdict(groups: Sequence[SeedGroup], differences: Sequence[Difference]) -> Iterator[str]:
     """The verdict, a paragraph at a time."""
-    contests = by_contest(arms)
-    if len(contests) > 1:
-        terms = "; ".join(map(str, contests))
-        yield f"Arms are compared only if they share an environment and a budget. Here: {terms}."
-    if len(arms) == 1 and _can_be_judged(arms[0]):
-        yield _alone(arms[0])
+    if len(conditions := by_conditions(groups)) > 1:
+        terms = "; ".join(map(str, conditions))
+        yield f"Rows are compared only if they share an environment and a budget. Here: {terms}."
+    if len(groups) == 1 and _can_be_judged(groups[0]):
+        yield _single_recipe(groups[0])
     for metric, words in METRICS.items():
         pairs = [pair for pair in differences if pair.metric == metric]
         wins = _wins([pair for pair in pairs if pair.finding != "open"])
@@ -67,41 +67,38 @@ def verdict(arms: Sequence[Arm], differences: Sequence[Difference]) -> Iterator[
         for opening, finding in zip(("On", "Also on"), findings, strict=False):
             yield f"{opening} {words}, {finding}."
     if differences:
-        hedged = any(pair.finding == "suggestive" for pair in differences)
+        ending = "."
+        if any(pair.finding == "suggestive" for pair in differences):
+            ending = '; "probably" has an interval above 0, but does not survive that.'
         yield (
             "Brackets give the lead and its 95% interval, with the seed as the unit. "
-            f'"Beats" allows for all {len(differences)} comparisons made (Holm\'s method)'
-            + (
-                '; "probably" has an interval above 0, but does not survive that.'
-                if hedged
-                else "."
-            )
+            f'"Beats" allows for all {len(differences)} comparisons made (Holm\'s method){ending}'
         )
-    if lone := [arm.name for arm in arms if arm.n == 1]:
+    if lone := [group.name for group in groups if group.n == 1]:
         yield (
             f"One seed gives no interval, so nothing is concluded about {_listed(lone)}. "
             "Run 5 seeds or more."
         )
-    for arm in arms:
-        yield from _caveats(arm)
+    for group in groups:
+        yield from _caveats(group)
 
 
-def _metrics(rivals: Sequence[Arm]) -> list[str]:
-    """The result, and the area under the curve unless some seed ended no episode in training."""
-    has_area = all(arm.auc.n == arm.n for arm in rivals)
-    return [m for m in METRICS if m == rivals[0].metric or (m == "auc" and has_area)]
+def _metrics(comparable: Sequence[SeedGroup]) -> list[str]:
+    """The main metric, and the area under the curve unless some seed ended no episode in training."""
+    has_area = all(group.auc.n == group.n for group in comparable)
+    return [m for m in METRICS if m == comparable[0].metric or (m == "auc" and has_area)]
 
 
-def _can_be_judged(arm: Arm) -> bool:
-    # Judging an arm by only those seeds that have a score would favour the survivors.
-    return arm.result.n == arm.n > 1
+def _can_be_judged(group: SeedGroup) -> bool:
+    # Judging a recipe by only those seeds that have a score would favour the survivors.
+    return group.result.n == group.n > 1
 
 
-def _alone(arm: Arm) -> str:
-    area = f"an area under the curve of {format_cell(arm.auc.mean)} ({format_interval(arm.auc.ci)})"
+def _single_recipe(group: SeedGroup) -> str:
+    area = f"an area under the curve of {format_cell(group.auc.mean)} ({format_interval(group.auc.ci)})"
     return (
-        f"Over {arm.n} seeds, {arm.name} has a {METRICS[arm.metric]} of {format_cell(arm.mean)} "
-        f"(95% interval {format_interval(arm.ci)}){f' and {area}' if arm.auc.ci else ''}."
+        f"Over {group.n} seeds, {group.name} has a {METRICS[group.metric]} of {format_cell(group.mean)} "
+        f"(95% interval {format_interval(group.ci)}){f' and {area}' if group.auc.ci else ''}."
     )
 
 
@@ -110,7 +107,7 @@ def format_interval(interval: tuple[float, float] | None) -> str | None:
 
 
 def _wins(pairs: Sequence[Difference]) -> Iterator[str]:
-    """A clause for each arm that trails, the broadest first."""
+    """A clause for each recipe that trails, starting with the one that trails the most others."""
     leads = defaultdict(list)
     for pair in sorted(pairs, key=lambda pair: pair.gap.p):
         leads[pair.trailer].append(pair)
@@ -132,7 +129,7 @@ def _ties(pairs: Sequence[Difference]) -> Iterator[str]:
     few = len(pairs) <= MOST_OPEN_PAIRS_LISTED
     yield from map(_undecided, nearest_first if few else nearest_first[:1])
     if not few:
-        yield f"they cannot tell the arms apart in {len(pairs) - 1} more pairs"
+        yield f"they cannot tell the recipes apart in {len(pairs) - 1} more pairs"
 
 
 def _undecided(pair: Difference) -> str:
@@ -150,26 +147,24 @@ def _lead(pair: Difference) -> str:
     return f"(+{format_cell(pair.gap.difference)}; {format_interval(pair.gap.ci)})"
 
 
-def _caveats(arm: Arm) -> Iterator[str]:
-    troubled = defaultdict(list)
-    for seed in arm.seeds:
-        if trouble := trouble_of(seed, arm.metric):
-            troubled[trouble].append(str(seed.history.seed))
-    for trouble, seeds in troubled.items():
-        which = f"seed{'s' * (len(seeds) > 1)} {_listed(seeds)}"
-        yield f"{arm.name}: {len(seeds)} of {arm.n} ({which}) {trouble}."
+def _caveats(group: SeedGroup) -> Iterator[str]:
+    seeds_by_caveat = defaultdict(list)
+    for seed in group.seeds:
+        if caveat := seed_caveat(seed, group.metric):
+            seeds_by_caveat[caveat].append(str(seed.history.seed))
+    for caveat, seeds in seeds_by_caveat.items():
+        noun = "seed" if len(seeds) == 1 else "seeds"
+        yield f"{group.name}: {len(seeds)} of {group.n} ({noun} {_listed(seeds)}) {caveat}."
 
 
-def trouble_of(seed: SeedScore, metric: str) -> str | None:
-    """What happened to a seed whose score is not simply measured, and what was done about it."""
+def seed_caveat(seed: SeedResult, metric: str) -> str | None:
+    """What happened to a seed whose result was not simply measured, and how it is counted."""
     history = seed.history
-    event = {"finished": "ran to the end", "unfinished": "stopped early"}.get(
-        history.status, history.status
-    )
+    event = EVENTS.get(history.status, history.status)
     if metric == "score" and not is_penalised(history):
         return None
     if seed.final is None:
-        return f"{event} with no finished episode, so there is no score and the arm is not judged"
+        return f"{event} with no finished episode, so there is no score and the row is not judged"
     if is_penalised(history):
         return f"{event}; counted, from then on, at the lowest return of any seed's curve or score"
     if history.status != "finished":

@@ -44,9 +44,18 @@ class History:
     score: float | None = None  # only a finished run folder has one
 
     @property
+    def episodes_used(self) -> int | None:
+        return None if self.episodes is None else int(self.episodes.max(initial=0))
+
+    @property
+    def ended_at(self) -> Int[np.ndarray, " episodes"]:
+        """When each episode ended, in the budget's unit."""
+        counts = self.episodes if self.budget.unit == "episodes" else self.steps
+        assert counts is not None
+        return counts
+
+    @property
     def final_return(self) -> float | None:
         """The mean return of the episodes that ended in the last tenth of the budget."""
-        ended_at = self.episodes if self.budget.unit == "episodes" else self.steps
-        assert ended_at is not None
-        late = self.returns[ended_at * 10 > self.budget.amount * 9]
+        late = self.returns[self.ended_at * 10 > self.budget.amount * 9]
         return float(late.mean()) if late.size else None

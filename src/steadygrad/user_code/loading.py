@@ -20,7 +20,7 @@ from steadygrad.errors import InputError, did_you_mean
 # Seeds run in threads, and none may see a file that another has only half executed.
 _loading = threading.RLock()
 # On a cluster's node: where the copy of each of the user's files is.
-copies: dict[str, str] = {}
+shipped_paths: dict[str, str] = {}
 
 
 def load_object(reference: str) -> Any:
@@ -36,7 +36,7 @@ def load_object(reference: str) -> Any:
 
 def load_module(location: str) -> ModuleType:
     """Import a `.py` file or a module, once in each process."""
-    location = copies.get(location, location)
+    location = shipped_paths.get(location, location)
     is_file = location.endswith(".py")
     if is_file and not Path(location).expanduser().is_file():
         raise InputError(f"There is no file {location}.")

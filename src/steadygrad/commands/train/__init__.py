@@ -50,12 +50,12 @@ def train(
         seeds: How many seeds.
         out: The folder for the results, by default one under ./runs. The same command
             continues an unfinished run.
-        overwrite: Replace the runs that the folder holds.
+        overwrite: Replace the runs and reports that --out holds. Other files stay.
         eval_episodes: Fresh episodes that each final policy plays for its score. By default, up
             to 100, for about a twentieth of the steps. 0 leaves the score out.
         env_args: Arguments for the environment.
         backend: How the environment runs. auto takes the fastest that is the same task.
-        workers: Processes for a host environment's environments. By default a timing decides.
+        workers: Processes that step the environments on the host. By default a timing decides.
         step_timeout: Seconds after which a step in a worker process counts as hung.
         init: A trained run to start from.
         ray: A Ray cluster to train on: HOST:PORT, ray://HOST:PORT or auto.
@@ -64,7 +64,7 @@ def train(
         tensorboard: Also write the metrics for TensorBoard.
         config: A TOML file with any of these arguments. Those given here win.
         callback: Called with each update's metrics. It returns steadygrad.STOP to stop that seed.
-        progress: Hears how far each seed has come.
+        progress: An object that is told how far each seed has come.
     """
     options, began = dict(locals()), time.perf_counter()
     from steadygrad.recipes.settings import Recipe
@@ -72,11 +72,9 @@ def train(
     parsed = Recipe.parse(options.pop("recipe"))  # a mistake here is reported before JAX loads
 
     from steadygrad.commands.train.request import run_training
-    from steadygrad.commands.train.result import Training, reuse_notes, runs_of, seconds_of
+    from steadygrad.commands.train.result import Training
     from steadygrad.recipes.plug_ins import load_network
 
     del options["config"]
     outcome = run_training(recipes=[parsed], **options)
-    runs = runs_of(outcome, parsed.network and load_network(parsed.network))
-    seconds = seconds_of(outcome, time.perf_counter() - began)
-    return Training(runs, outcome.out, seconds, reuse_notes(outcome), bool(outcome.errors))
+    return Training.from_outcome(outcome, began, parsed.network and load_network(parsed.network))

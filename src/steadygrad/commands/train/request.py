@@ -33,10 +33,11 @@ class Request:
     out: Path | None
     overwrite: bool
     experiment: Experiment
-    # Whether text names all of it. Two Python objects can look alike in the settings, and differ.
-    described: bool
+    # Whether no Python object was given. Two of those can look alike in the settings, and differ.
+    text_only: bool
 
     def name(self, what: str) -> str:
+        """The name of the default folder."""
         return folder_name(f"{Path(self.specs[0].environment.source.name).name}-{what}")
 
 
@@ -77,7 +78,7 @@ def request(
     hooks = Hooks(callback, progress or Progress(), log_every, checkpoint_every, tensorboard)
 
     workers = None if workers is None else whole_number("workers", workers, least=0)
-    # The arms of a comparison share one environment, so one recipe's needs apply to all.
+    # The recipes of a comparison share one environment, so one recipe's needs apply to all.
     needed = {key: value for r in recipes for key, value in NAMED[r.name].env_args.items()}
     if needed and not (isinstance(env, str) and "Pong" in env):
         raise InputError(f"pong-reinforce is for Pong alone, such as ALE/Pong-v5, not {env}.")
@@ -89,12 +90,12 @@ def request(
     specs = [
         RunSpec.from_recipe(environment, recipe, budget, init, eval_episodes) for recipe in recipes
     ]
-    described = isinstance(env, str) and not any(recipe.own_parts for recipe in recipes)
+    text_only = isinstance(env, str) and not any(recipe.own_parts for recipe in recipes)
     folder = output_folder(out)
 
     here = nullcontext(Local(machine.cores()))
     with here if ray is None else cluster.connected(ray) as placement:
-        yield Request(specs, seed_range, folder, overwrite, Experiment(placement, hooks), described)
+        yield Request(specs, seed_range, folder, overwrite, Experiment(placement, hooks), text_only)
 
 
 def run_training(env: Any, recipes: Sequence[Recipe], **options: Any) -> Outcome:
@@ -102,7 +103,7 @@ def run_training(env: Any, recipes: Sequence[Recipe], **options: Any) -> Outcome
     with request(env, recipes, **options) as asked:
         name = asked.name(str(recipes[0]) if len(recipes) == 1 else "compare")
         jobs = jobs_for(asked.specs, asked.seeds)
-        outcome = asked.experiment.run(jobs, asked.out, name, asked.described, asked.overwrite)
+        outcome = asked.experiment.run(jobs, asked.out, name, asked.text_only, asked.overwrite)
     outcome.raise_if_all_failed()
     return outcome
 

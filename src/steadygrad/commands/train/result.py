@@ -1,12 +1,14 @@
-"""What `train` returns."""
+"""What `train` and `compare` return, made from the runs' folders."""
 
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from steadygrad.errors import InputError, redacted
 from steadygrad.policies.policy import Policy
+from steadygrad.reports.comparison import Comparison
 from steadygrad.reports.tables import Result, Table
 from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.history import History, Status
@@ -18,7 +20,7 @@ FIGURES = "seed", "status", "steps", "episodes", "score", "final_return"
 
 @dataclass(eq=False)
 class Run:
-    """One seed."""
+    """The result of one seed."""
 
     seed: int
     dir: Path
@@ -36,7 +38,7 @@ class Run:
     def from_folder(cls, folder: RunFolder, error: Exception | None, network: Any = None) -> Self:
         history, status = folder.history(), folder.status()
         state, notes = status.status, status.notes
-        if error and (problem := redacted(str(error))) not in notes:  # it could not be written down
+        if error and (problem := redacted(str(error))) not in notes:  # status.json lacks it
             state, notes = "failed", [*notes, problem]
         return cls(
             seed=folder.settings["seed"],
@@ -65,23 +67,6 @@ class Run:
         return where | {name: getattr(self, name) for name in names}
 
 
-def runs_of(outcome: Outcome, network: Any = None) -> list[Run]:
-    return [
-        Run.from_folder(folder, outcome.errors.get(folder.path), network)
-        for folder in outcome.folders
-    ]
-
-
-def reuse_notes(outcome: Outcome) -> list[str]:
-    counted = f"{outcome.reused} of {len(outcome.folders)} runs in {outcome.out}"
-    return [f"{counted} had already finished, and were not trained again."] * bool(outcome.reused)
-
-
-def seconds_of(outcome: Outcome, total: float) -> dict[str, float]:
-    parts = {"compile": outcome.compile_seconds, "train": outcome.train_seconds}
-    return {"total": total, **parts, "score": outcome.score_seconds}
-
-
 @dataclass(repr=False, eq=False)
 class Training(Result):
     """The runs of one recipe. With a single seed, its `policy` and figures are here too."""
@@ -91,6 +76,18 @@ class Training(Result):
     seconds: dict[str, float]
     notes: list[str]
     failed: bool = False
+
+    @classmethod
+    def from_outcome(cls, outcome: Outcome, began: float, network: Any = None) -> Self:
+        """`began` is the command's start, by `time.perf_counter`."""
+        folders, errors, notes = outcome.folders, outcome.errors, []
+        runs = [Run.from_folder(folder, errors.get(folder.path), network) for folder in folders]
+        if outcome.reused:
+            counted = f"{outcome.reused} of {len(runs)} runs in {outcome.out}"
+            notes.append(f"{counted} had already finished, and were not trained again.")
+        seconds = {"total": time.perf_counter() - began, "compile": outcome.compile_seconds}
+        seconds |= {"train": outcome.train_seconds, "score": outcome.score_seconds}
+        return cls(runs, outcome.out, seconds, notes, bool(errors))
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("policy", "dir", *FIGURES):
@@ -109,15 +106,15 @@ class Training(Result):
         rows = [
             (str(r.seed), r.status, r.steps, r.episodes, r.score, r.final_return) for r in self.runs
         ]
-        notes = [f"Seed {run.seed}: {note}" for run in self.runs for note in run.notes]
+        notes = []
         if played := sorted({run.score_episodes for run in self.runs} - {0}):
             count = " to ".join(map(str, dict.fromkeys((played[0], played[-1]))))
-            notes.insert(
-                0,
-                f"score: the final policy's mean return on {count} fresh "
-                f"episode{'' if count == '1' else 's'}. final return: the mean in the last tenth "
-                "of training.",
+            episodes = "episode" if count == "1" else "episodes"
+            notes.append(
+                f"score: the final policy's mean return on {count} fresh {episodes}. final return: "
+                "the mean in the last tenth of training."
             )
+        notes += [f"Seed {run.seed}: {note}" for run in self.runs for note in run.notes]
         timing = f"Trained in {spent['train']:.1f} s, after {spent['compile']:.1f} s of compiling."
         return Table(
             ("seed", "status", "steps", "episodes", "score", "final return"),
@@ -129,3 +126,15 @@ class Training(Result):
     def to_json(self) -> dict[str, Any]:
         runs = [run.to_json() for run in self.runs]
         return {"runs": runs, "seconds": self.seconds, "out": str(self.out), "notes": self.notes}
+
+
+def save_comparison(outcome: Outcome, began: float) -> Comparison:
+    """Compare runs that have just trained, and write the report beside them."""
+    trained = Training.from_outcome(outcome, began)
+    notes = [f"{r.history.label}, seed {r.seed}: {note}" for r in trained.runs for note in r.notes]
+    histories = [replace(run.history, status=run.status) for run in trained.runs]
+    comparison = Comparison.from_histories(histories, notes + trained.notes)
+    comparison.save(outcome.out)
+    comparison.runs, comparison.failed = trained.runs, trained.failed
+    comparison.seconds = trained.seconds | {"total": time.perf_counter() - began}
+    return comparison

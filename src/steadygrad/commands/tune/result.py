@@ -1,7 +1,7 @@
 """What `tune` returns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ TRIALS_SHOWN = 8
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
-    """Best first. A trial that left early never ranks above one that trained on every seed."""
+    """Best first. A pruned trial never ranks above one that trained on every seed."""
     order = "failed", "pruned", "complete"
     return sorted(trials, key=lambda t: (order.index(t.state), t.score, -t.number), reverse=True)
 
@@ -47,17 +47,17 @@ class Tuning(Result):
     def confirmed(self) -> bool:
         """Whether the best trial was ahead of the defaults on the fresh seeds too."""
         tuned, defaults = (
-            [getattr(row, metric).mean for metric in (self.metric, "auc", "final")]
-            for row in self.confirmation.rows
+            [
+                -math.inf if s.mean is None else s.mean
+                for s in (getattr(r, self.metric), r.auc, r.final)
+            ]
+            for r in self.confirmation.rows
         )
-        lowest = -math.inf
-        return [lowest if x is None else x for x in tuned] > [
-            lowest if x is None else x for x in defaults
-        ]
+        return tuned > defaults
 
     @property
     def recipe(self) -> Recipe:
-        """The one to use."""
+        """The recipe to use: the best trial if it was confirmed, or else the defaults."""
         return self.tuned if self.confirmed else self.defaults
 
     def table(self) -> Table:
@@ -70,7 +70,7 @@ class Tuning(Result):
         searched = ", ".join(f"{key}={values}" for key, values in self.space.items())
         problems = [f"Trial {t.number}: {t.problem}" for t in self.trials if t.problem][:1]
         luck = "The best trial's lead here is partly luck, so rely on the fresh seeds below."
-        return Table(best.columns, best.rows, title, [f"Searched {searched}. {luck}", *problems])
+        return replace(best, title=title, notes=[f"Searched {searched}. {luck}", *problems])
 
     def tables(self) -> list[Table]:
         fresh = self.confirmation.table()

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
+import optuna
+
 from steadygrad.commands.tune.search_space import Space
-from steadygrad.errors import InputError, import_extra
+from steadygrad.errors import InputError
 
 Settings = dict[str, str]
-# Compared in order: the metric, and then what breaks its ties. None if the run failed.
-Score = tuple[float, float] | None
+Objective = tuple[float, float]  # the metric, and then what breaks its ties
 
 RANDOM_TRIALS = 8
 UNPRUNED_TRIALS = 4
@@ -25,7 +26,7 @@ class Trial:
     number: int
     settings: Settings
     state: Literal["complete", "pruned", "failed"] = "complete"
-    scores: list[tuple[float, float]] = field(default_factory=list)
+    scores: list[Objective] = field(default_factory=list)
     problem: str | None = None
 
     @property
@@ -34,17 +35,20 @@ class Trial:
 
 
 class Search:
-    """`play` trains some trials on one seed. `check` raises InputError for settings that clash."""
+    """Proposes trials, and prunes the poor ones between seeds.
+
+    `train` trains some trials on one seed, and gives None for each that fails. `check` raises
+    InputError for settings that clash.
+    """
 
     def __init__(
         self,
         space: Space,
         seeds: Sequence[int],
-        play: Callable[[list[Trial], int], list[Score]],
+        train: Callable[[list[Trial], int], list[Objective | None]],
         check: Callable[[Trial], Any],
     ) -> None:
-        self.space, self.seeds, self.play, self.check = space, seeds, play, check
-        self.optuna = optuna = import_extra("optuna", "tune", "tune")
+        self.space, self.seeds, self.train, self.check = space, seeds, train, check
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.study = optuna.create_study(
@@ -57,36 +61,36 @@ class Search:
         optuna.logging.set_verbosity(verbosity)
 
     def run(self, trials: int, at_once: int) -> list[Trial]:
-        """In rounds, so that the order in which runs finish changes nothing."""
+        """Run the trials in rounds, so that the order in which runs finish changes nothing."""
         sizes = [min(at_once, trials - first) for first in range(0, trials, at_once)]
         return [trial for size in sizes for trial in self._round(size)]
 
     def _round(self, size: int) -> list[Trial]:
         pairs = [self._ask() for _ in range(size)]
         for stage, seed in enumerate(self.seeds):
-            live = [(asked, trial) for asked, trial in pairs if trial.state == "complete"]
-            scores = self.play([trial for _, trial in live], seed) if live else []
-            for (asked, trial), score in zip(live, scores, strict=True):
+            live = [(proposal, trial) for proposal, trial in pairs if trial.state == "complete"]
+            scores = self.train([trial for _, trial in live], seed) if live else []
+            for (proposal, trial), score in zip(live, scores, strict=True):
                 if score is None:
                     trial.state = "failed"
                     continue
                 trial.scores.append(score)
-                asked.report(trial.score[0], stage)
-                if seed != self.seeds[-1] and asked.should_prune():
+                proposal.report(trial.score[0], stage)
+                if seed != self.seeds[-1] and proposal.should_prune():
                     trial.state = "pruned"
-        for asked, trial in pairs:
+        for proposal, trial in pairs:
             if trial.state == "complete":
-                self.study.tell(asked, trial.score[0])
+                self.study.tell(proposal, trial.score[0])
             else:  # the sampler learns to avoid pruned trials, and would ignore failed ones
-                self.study.tell(asked, state=self.optuna.trial.TrialState.PRUNED)
+                self.study.tell(proposal, state=optuna.trial.TrialState.PRUNED)
         return [trial for _, trial in pairs]
 
-    def _ask(self) -> tuple[Any, Trial]:
-        asked = self.study.ask()
-        settings = {key: values.suggest(asked, key) for key, values in self.space.items()}
-        trial = Trial(asked.number + 1, settings)
+    def _ask(self) -> tuple[optuna.Trial, Trial]:
+        proposal = self.study.ask()
+        settings = {key: values.suggest(proposal, key) for key, values in self.space.items()}
+        trial = Trial(proposal.number + 1, settings)
         try:
             self.check(trial)
         except InputError as error:
             trial.state, trial.problem = "failed", str(error)
-        return asked, trial
+        return proposal, trial

@@ -40,7 +40,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
-    """It is searched on a log scale, unless it reaches 0."""
+    """Numbers from low to high, searched on a log scale, unless it reaches 0."""
 
     low: float
     high: float
@@ -80,7 +80,7 @@ def space(recipe: Recipe, in_effect: Mapping[str, Any], asked: Any) -> Space:
 
 
 def _read(asked: Any) -> dict[str, str]:
-    """From `key=range,key=range`, a list of such, or a table whose lists are choices."""
+    """Each setting's range, from `key=range,key=range`, a list of those, or a table."""
     if isinstance(asked, Mapping):
         listed = {k: v if isinstance(v, list | tuple) else [v] for k, v in asked.items()}
         items = [f"{key}={'|'.join(map(as_text, values))}" for key, values in listed.items()]

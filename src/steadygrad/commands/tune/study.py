@@ -8,14 +8,14 @@ from typing import Any
 
 from steadygrad.commands.config import config_text
 from steadygrad.commands.train.request import Request
+from steadygrad.commands.train.result import save_comparison
 from steadygrad.commands.tune import search_space
 from steadygrad.commands.tune.result import Tuning, ranked, trial_table
-from steadygrad.commands.tune.search import Score, Search, Settings, Trial
+from steadygrad.commands.tune.search import Objective, Search, Settings, Trial
 from steadygrad.errors import InputError, RunError
 from steadygrad.recipes.checks import in_effect
 from steadygrad.recipes.settings import Recipe
-from steadygrad.reports.comparison import Comparison
-from steadygrad.reports.curves import score_seeds
+from steadygrad.reports.curves import seed_results
 from steadygrad.runs import destination
 from steadygrad.runs.files import write_atomically
 from steadygrad.runs.folder import HOME, find_runs, fingerprint, folder_name
@@ -40,6 +40,7 @@ class Study:
         self.space = search_space.space(base, usable, ranges)
         self.out = asked.out or self._default_folder()
         self.trained = 0  # runs, by this command
+        self._specs: dict[int, RunSpec] = {}  # of the trials under way, by number
         self._to_clear = self.out if asked.overwrite else None
         stored = [] if asked.overwrite else find_runs(self.out)
         # Such a search is replayed as it began: under its defaults, and by the final return.
@@ -56,7 +57,9 @@ class Study:
     def run(self, trials: int, parallel: int, fresh_seeds: int) -> Tuning:
         seeds, began = self.asked.seeds, time.perf_counter()
         check_count(trials * len(seeds) + 2 * fresh_seeds)
-        searching = Search(self.space, seeds, self._play, lambda trial: self._spec(trial.settings))
+        searching = Search(
+            self.space, seeds, self._train_trials, lambda trial: self._spec(trial.settings)
+        )
         tried = searching.run(trials, parallel)
         best = ranked(tried)[0]
         if best.state != "complete":
@@ -75,7 +78,7 @@ class Study:
             tried,
             self.space,
             self.metric,
-            Comparison.saved(outcome, began),
+            save_comparison(outcome, began),
             self.out / "best.toml",
             searching.study,
         )
@@ -89,26 +92,29 @@ class Study:
         self.trained += len(jobs) - outcome.reused
         return outcome
 
-    def _play(self, trials: list[Trial], seed: int) -> list[Score]:
+    def _train_trials(self, trials: list[Trial], seed: int) -> list[Objective | None]:
         # Trials with the same settings share their runs.
         distinct = {_folder(trial.settings): trial for trial in reversed(trials)}
-        specs = {self._spec(t.settings, f"trial {t.number}"): name for name, t in distinct.items()}
+        self._specs = {
+            t.number: self._specs.get(t.number) or self._spec(t.settings, f"trial {t.number}")
+            for t in distinct.values()
+        }
+        specs = dict(zip(self._specs.values(), distinct, strict=True))
         outcome = self._train(jobs_in(specs, [seed]), TRIALS)
         if not any(isinstance(error, DivergedError) for error in outcome.errors.values()):
             outcome.raise_if_all_failed()  # such as a full disk, for which no setting is to blame
         folders = dict(zip(distinct, outcome.folders, strict=True))
 
-        def score(trial: Trial) -> Score:
+        def objective(trial: Trial) -> Objective | None:
             folder = folders[_folder(trial.settings)]
-            (scored,) = score_seeds([folder.history()])
-            measured = {"score": scored.score, "final": scored.final, "auc": scored.auc}
-            first = measured[self.metric]
+            (result,) = seed_results([folder.history()])
+            first = getattr(result, self.metric)
             if folder.path in outcome.errors or first is None:
                 trial.problem = str(outcome.errors.get(folder.path, "No episode ended."))
                 return None
-            return first, measured["final" if self.metric == "auc" else "auc"] or 0.0
+            return first, (result.final if self.metric == "auc" else result.auc) or 0.0
 
-        return [score(trial) for trial in trials]
+        return [objective(trial) for trial in trials]
 
     def _spec(self, settings: Settings, label: str = "") -> RunSpec:
         recipe, defaults = self.base.replace(**settings, label=label), self.defaults
@@ -119,16 +125,15 @@ class Study:
         return spec.under_format_1() if self.in_format_1 else spec
 
     def _default_folder(self) -> Path:
-        """The same command finds the same one again, unless it was given Python objects."""
+        """A folder that the same command finds again, unless it was given Python objects."""
         name = self.asked.name(f"tune-{self.base.name}")
-        if not self.asked.described:
+        if not self.asked.text_only:
             return destination.claim_destination(name)
+        ranges = {key: str(values) for key, values in self.space.items()}
 
         def folder(settings: dict[str, Any], metric: str) -> Path:
             identity = fingerprint(settings), settings["code"], metric, len(self.asked.seeds)
-            return (
-                HOME / f"{name}-{_digest([identity, {k: str(v) for k, v in self.space.items()}])}"
-            )
+            return HOME / f"{name}-{_digest([identity, ranges])}"
 
         seed, metric_1 = self.asked.seeds.start, "final" if self.metric == "score" else self.metric
         earlier = folder(identity_1(self.defaults.under_format_1().settings(seed)), metric_1)
@@ -140,7 +145,8 @@ class Study:
     def _config(self, winner: Recipe) -> str:
         budget, given = self.defaults.budget, self.arguments
         kept = {key: given[key] for key in ("env", "init", "env_args") if given[key]}
-        kept |= {"backend": given["backend"]} if given["backend"] != "auto" else {}
+        if given["backend"] != "auto":
+            kept["backend"] = given["backend"]
         return config_text(kept | {budget.unit: budget.amount}, winner)
 
 

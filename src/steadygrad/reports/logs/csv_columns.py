@@ -31,7 +31,7 @@ TOTALS = {"total", "totals", "subtotal", "grand total"}
 
 
 class NoReturns(InputError):
-    """The file is in order, and holds no returns. Among other logs it can be left out."""
+    """The file is valid, but holds no returns. Among other logs it can be left out."""
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def _layout(header: Header, chosen: Chosen, is_monitor: bool) -> Layout | None:
 
 
 def _format(names: set[str], is_monitor: bool) -> tuple[str, dict[str, str]]:
-    """Who wrote a header with these names, and what its columns are called."""
+    """The format of a header with these names, and that format's names for each role."""
     if is_monitor and names >= {"r", "l"}:
         return "monitor", MONITOR
     for library, table in LIBRARIES.items():
