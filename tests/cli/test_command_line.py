@@ -188,6 +188,7 @@ def test_a_config_file_for_several_environments():
 
     both = sg.train(config="both.toml")
     assert "already finished" in both.to_json()["each"]["Acrobot-v1"]["notes"][0]
+    assert {row[0] for row in both.table().rows} == {"CartPole-v1", "Acrobot-v1"}
     assert files_of(both.each["CartPole-v1"]) == files_of(
         sg.train("CartPole-v1", QUICK, episodes=9)
     )

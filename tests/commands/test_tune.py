@@ -1,6 +1,7 @@
 """`tune` finds better settings, proves them on other seeds, and can be interrupted."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,6 +10,7 @@ from support import QUICK, files_of
 
 import steadygrad as sg
 from steadygrad.cli.main import run
+from steadygrad.commands.config import config_text
 from steadygrad.training.hooks import Progress
 
 pytest.importorskip("optuna")
@@ -83,6 +85,11 @@ def test_a_config_says_what_it_cannot_hold():
     result = sg.tune(lambda: gym.make("CartPole-v1"), QUICK, steps=64, trials=1, seeds=1)
     assert "pass them again: ['env']" in result.config.read_text()
     assert sg.train("CartPole-v1", config=result.config).steps == 64
+
+
+def test_a_config_holds_an_environment_argument_of_any_name():
+    text = config_text({"env_args": {"recipe": "soup"}}, sg.Recipe("ppo"))
+    assert tomllib.loads(text) == {"env_args": {"recipe": "soup"}, "recipe": {"name": "ppo"}}
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,9 @@ def test_so_do_arrays_paths_and_sets(value):
     assert repr(through_json(value)) == repr(value)
 
 
-@pytest.mark.parametrize("value", [len, [object()], np.ones(10**5), enum.IntEnum("Mode", "a").a])
+@pytest.mark.parametrize(
+    "value", [len, [object()], np.ones(10**5), np.complex64(1), enum.IntEnum("Mode", "a").a]
+)
 def test_anything_else_is_withheld(value):
     assert isinstance(through_json(value), Withheld)
 

@@ -1,6 +1,7 @@
 """An old result is never given as a new one, and an interrupted run still continues."""
 
 import json
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -172,3 +173,35 @@ def test_a_damaged_file_is_refused_by_name(name, damage, command):
     with pytest.raises(sg.InputError, match=f"out/seed-0/{name}"):
         command("out")
     assert train(env="CartPole-v1", overwrite=True).status == "finished"
+
+
+def test_overwrite_leaves_other_programs_files_of_the_same_names():
+    others = {
+        ".vscode/settings.json": '{"cSpell.words": ["steadygrad"]}',
+        "theirs/settings.json": "{}",
+        "theirs/checkpoint.safetensors": "weights",
+        "seed-0/tensorboard/notes.txt": "notes",
+        "table.csv": "a,b",
+        "seed-1/metrics.csv": "a,b",
+    }
+    sg.compare("CartPole-v1", QUICK, f"{QUICK},lr=0", steps=32, seeds=1, out="out/earlier")
+    shutil.copytree(next(Path("out").rglob("seed-0")), "out/seed-0")
+    for name, text in others.items():
+        Path("out", name).parent.mkdir(exist_ok=True)
+        Path("out", name).write_text(text)
+    train(env="CartPole-v1", overwrite=True)
+    with pytest.raises(sg.InputError, match="seed-1 holds files that are not a run"):
+        train(env="CartPole-v1", seed=1, overwrite=True)
+    assert not Path("out/earlier").exists()
+    assert {name: Path("out", name).read_text() for name in others} == others
+
+
+def test_a_network_that_text_names_continues_in_its_default_folder():
+    source = "from equinox import nn\ndef net(shape, n, key): return nn.Linear(*shape, n, key=key)"
+    Path("named_net.py").write_text(source)
+    options = {"env": "CartPole-v1", "recipe": "a2c:envs=4,horizon=8,network=named_net.py:net"}
+    options |= {"backend": "gymnasium"}  # which shows the callback each update at once
+    stopped = train(**options, out=None, callback=lambda update: sg.STOP)
+    continued = train(**options, out=None)
+    assert (stopped.status, continued.status) == ("unfinished", "finished")
+    assert continued.dir == stopped.dir

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -41,6 +41,13 @@ def duration(name: str, value: Any, may_be_zero: bool = False) -> float:
         least = "of 0 or more" if may_be_zero else "above 0"
         raise InputError(f"{name} must be a number {least}, in seconds, not {value}.")
     return min(value, LONGEST_DURATION)
+
+
+def is_text(value: Any) -> bool:
+    """Whether a command line or a config file could have given this: it holds no Python object."""
+    if isinstance(value, Mapping | list | tuple):
+        return all(map(is_text, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str | int | float | None)
 
 
 def output_folder(out: str | Path | None) -> Path | None:

@@ -33,4 +33,4 @@ def compare(env: Any, *recipes: "str | Recipe", **options: Any) -> "Comparison":
     from steadygrad.commands.train.result import save_comparison
 
     del options["config"]
-    return save_comparison(run_training(env, parsed, **options), began)
+    return save_comparison(run_training(env, parsed, recipes_as_given=recipes, **options), began)

@@ -30,13 +30,11 @@ def error_plot(
         alpha = min(0.12, 0.25 / len(rows))  # many bands would hide the lines
         axes.fill_between(k * episodes, *band, color=shade, alpha=alpha, linewidth=0)
     if target_size > 0:
-        axes.axhline(
-            target_size**2, color=plots.MUTED, linestyle=":", label="as large as the gradient"
-        )
+        name = "as large as the gradient"
+        axes.axhline(target_size**2, color=plots.MUTED, linestyle=":", label=name)
     drawn = target_size > 0 or any(row.mse.value > 0 for _, row in rows)
     axes.set(xscale="log", yscale="log" if drawn else "linear", xlim=(episodes, episodes * batches))
-    plots.style_axes(
-        axes, plots.plain_label(title, 90), "episodes in the estimate", "mean squared error"
-    )
+    title = plots.plain_label(title, 90)
+    plots.style_axes(axes, title, "episodes in the estimate", "mean squared error")
     figure.legend(loc="outside lower left", ncols=columns, frameon=False, fontsize=9)
     return figure

@@ -55,7 +55,7 @@ def measured_curves(histories: Sequence[History]) -> Curves:
 
 
 def seed_results(histories: Sequence[History]) -> list[SeedResult]:
-    """The results of every seed of one environment and budget, whether or not it reached the end."""
+    """The results of each seed of one environment and budget, finished or not."""
     means = [_slice_means(history) for history in histories]
     lows = [float(np.nanmin(m)) for m in means if not np.isnan(m).all()]
     worst = min(lows + [h.score for h in histories if h.score is not None], default=None)

@@ -118,15 +118,13 @@ def group_seeds(histories: Sequence[History]) -> tuple[list[SeedGroup], list[str
         lacking = sum(seed.score is None for seed in seeds)
         if scored and lacking:
             notes.append(
-                f"{lacking} of {len(seeds)} runs on {conditions} have no score, so all are judged by "
-                "their final return in training."
+                f"{lacking} of {len(seeds)} runs on {conditions} have no score, so all are judged "
+                "by their final return in training."
             )
         metric: Literal["score", "final"] = "score" if scored and not lacking else "final"
         each = iter(seeds)
-        groups |= {
-            key: SeedGroup(*key, [next(each) for _ in runs], metric)
-            for key, runs in comparable.items()
-        }
+        for key, runs in comparable.items():
+            groups[key] = SeedGroup(*key, [next(each) for _ in runs], metric)
     return [groups[key] for key in entries], notes
 
 

@@ -84,7 +84,7 @@ def verdict(groups: Sequence[SeedGroup], differences: Sequence[Difference]) -> I
 
 
 def _metrics(comparable: Sequence[SeedGroup]) -> list[str]:
-    """The main metric, and the area under the curve unless some seed ended no episode in training."""
+    """The main metric, and the area under the curve if every seed ended an episode."""
     has_area = all(group.auc.n == group.n for group in comparable)
     return [m for m in METRICS if m == comparable[0].metric or (m == "auc" and has_area)]
 
@@ -95,11 +95,12 @@ def _can_be_judged(group: SeedGroup) -> bool:
 
 
 def _single_recipe(group: SeedGroup) -> str:
-    area = f"an area under the curve of {format_cell(group.auc.mean)} ({format_interval(group.auc.ci)})"
-    return (
-        f"Over {group.n} seeds, {group.name} has a {METRICS[group.metric]} of {format_cell(group.mean)} "
-        f"(95% interval {format_interval(group.ci)}){f' and {area}' if group.auc.ci else ''}."
-    )
+    text = f"Over {group.n} seeds, {group.name} has a {METRICS[group.metric]} of "
+    text += f"{format_cell(group.mean)} (95% interval {format_interval(group.ci)})"
+    if (auc := group.auc).ci:
+        text += f" and an area under the curve of {format_cell(auc.mean)} "
+        text += f"({format_interval(auc.ci)})"
+    return f"{text}."
 
 
 def format_interval(interval: tuple[float, float] | None) -> str | None:

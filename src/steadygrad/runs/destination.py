@@ -14,19 +14,17 @@ from steadygrad.runs.migrations import same_args
 from steadygrad.user_code.credentials import shown_args
 
 Planned = Mapping[Path, dict[str, Any]]  # each run's settings, by its path within the destination
-
-
 REPORT_FILES = "table.md", "table.csv", "curves.png", "report.html"
 
 
 def check_destination(out: Path, planned: Planned) -> None:
     """Refuse a folder that holds other runs than these or further seeds of them, or is in use."""
-    arms = {path.parent: settings for path, settings in planned.items()}
+    by_recipe = {path.parent: settings for path, settings in planned.items()}
     existing = {run.path.relative_to(out): run for run in find_runs(out)}
     for place, run in existing.items():
         expected = planned.get(place)
-        if expected is None and place.name and place.parent in arms:
-            expected = arms[place.parent] | {"seed": run.settings["seed"]}
+        if expected is None and place.name and place.parent in by_recipe:
+            expected = by_recipe[place.parent] | {"seed": run.settings["seed"]}
         difference = _difference(run, expected) if expected else "this command lacks it"
         if difference:
             hint = " (--init starts from a trained policy)" if "budget" in difference else ""
@@ -45,10 +43,10 @@ def check_destination(out: Path, planned: Planned) -> None:
 
 
 def check_arms(out: Path, planned: Planned) -> None:
-    """`check_destination` for each arm's own folder, whatever else lies beside them."""
-    for arm in {place.parent for place in planned}:
-        own = {Path(p.name): settings for p, settings in planned.items() if p.parent == arm}
-        check_destination(out / arm, own)
+    """`check_destination` for each recipe's own folder, whatever else lies beside them."""
+    for folder in {place.parent for place in planned}:
+        own = {Path(p.name): settings for p, settings in planned.items() if p.parent == folder}
+        check_destination(out / folder, own)
 
 
 def old_result(out: Path, reason: str = "") -> InputError:
@@ -83,13 +81,16 @@ def clear(out: Path) -> None:
     runs = run_folders(out)
     for run in runs:
         run.remove()
-    above = {folder for run in runs for folder in run.path.parents if folder.is_relative_to(out)}
-    for folder in sorted(above, reverse=True):
-        with writing(folder):
-            for name in REPORT_FILES:
-                (folder / name).unlink(missing_ok=True)
-        with suppress(OSError):
-            folder.rmdir()
+    around = {folder for run in runs for folder in (run.path, *run.path.parents)}
+    for folder in sorted((f for f in around if f.is_relative_to(out)), reverse=True):
+        report = [folder / name for name in REPORT_FILES]
+        if all(file.is_file() for file in report):  # a table.csv without the rest is the user's
+            with writing(folder):
+                for file in report:
+                    file.unlink()
+        if folder != out:  # which may be the working directory
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def default_destinations(name: str) -> Iterator[Path]:

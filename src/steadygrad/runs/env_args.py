@@ -57,7 +57,7 @@ def _encode(value: Any) -> Any:
     if isinstance(value, PurePath):
         return _tagged("path", str(value))
     is_numpy = kind is np.ndarray or isinstance(value, np.generic)
-    if is_numpy and value.dtype.kind in "biuf" and 0 < value.size <= LARGEST_ARRAY:
+    if is_numpy and np.can_cast(value.dtype, float) and 0 < value.size <= LARGEST_ARRAY:
         tag = "array" if kind is np.ndarray else "scalar"
         return _tagged(tag, [value.dtype.name, _encode(value.tolist())])
     raise TypeError

@@ -4,10 +4,9 @@ import hashlib
 import itertools
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -60,6 +59,8 @@ class _Settings(BaseModel):
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    # The rows of episodes.csv, by the file's size and time.
+    _parsed: dict[Any, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def settings_file(self) -> Path:
@@ -86,9 +87,26 @@ class RunFolder:
         """The latest, and the one before."""
         return self.path / "checkpoint.safetensors", self.path / "checkpoint.previous.safetensors"
 
+    @property
+    def _own_files(self) -> list[Path]:
+        """All that a run writes. The settings come last, since they are what makes it a run."""
+        events = self.path.glob("tensorboard/events.out.tfevents.*")
+        logs = *events, self.episodes_file, self.metrics_file
+        saved = self.status_file, *self.checkpoint_files, self.policy_file
+        return [*saved, *logs, self.settings_file]
+
+    def is_run(self) -> bool:
+        """Whether steadygrad wrote the files here. Other programs use the same names."""
+        with suppress(OSError):
+            if re.search(rb'"versions":[^}]*"steadygrad"', self.settings_file.read_bytes()):
+                return True
+            with self.checkpoint_files[0].open("rb") as file:  # the settings may be damaged
+                return b'"steadygrad"' in file.read(64)
+        return False
+
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """In the present format."""
+        """settings.json, checked and migrated to the present format."""
         with _checking(self.settings_file):
             _Settings.model_validate(self._stored_settings)
             settings = migrate_settings(self._stored_settings)
@@ -105,10 +123,13 @@ class RunFolder:
         return settings
 
     def create(self, settings: dict[str, Any]) -> None:
+        if self.is_run():
+            return
+        if any(file.exists() for file in self._own_files):
+            raise InputError(f"{self.path} holds files that are not a run. Choose another --out.")
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        if not self.settings_file.exists():
-            write_json(self.settings_file, {"format": FORMAT, **settings})
+        write_json(self.settings_file, {"format": FORMAT, **settings})
 
     def status(self) -> RunStatus:
         if not self.status_file.exists():
@@ -123,7 +144,11 @@ class RunFolder:
 
     def episodes(self) -> Shaped[np.ndarray, " rows"]:
         """The rows of episodes.csv. A finished run must have all that it counted."""
-        rows, status = read_episodes(self.episodes_file), self.status()
+        stat = self.episodes_file.stat() if self.episodes_file.exists() else None
+        if (version := stat and (stat.st_size, stat.st_mtime_ns)) not in self._parsed:
+            self._parsed.clear()
+            self._parsed[version] = read_episodes(self.episodes_file)
+        rows, status = self._parsed[version], self.status()
         if status.status == "finished" and len(rows) != status.episodes:
             raise InputError(
                 f"{self.episodes_file} is damaged: it has {len(rows):,} episodes, and the run "
@@ -147,22 +172,20 @@ class RunFolder:
         )
 
     def remove(self) -> None:
-        """Delete what a run writes, and leave any other file. Without settings it is no run."""
-        written = self.status_file, *self.checkpoint_files, self.policy_file
+        """Delete what a run writes, and leave any other file."""
         with self.locked(), writing(self.path):
-            shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
-            for file in (*written, self.episodes_file, self.metrics_file, self.settings_file):
+            for file in self._own_files:
                 file.unlink(missing_ok=True)
-        with suppress(OSError):
-            (self.path / ".lock").unlink(missing_ok=True)
-            self.path.rmdir()
+        for remove in (self.path / ".lock").unlink, (self.path / "tensorboard").rmdir:
+            with suppress(OSError):
+                remove()
 
     def contents(self) -> Files:
         files = (file for file in self.path.rglob("[!.]*") if file.is_file())
         return {file.relative_to(self.path).as_posix(): file.read_bytes() for file in files}
 
     def store(self, files: Files) -> None:
-        """Logs go before the checkpoint that counts their rows, and the status goes last."""
+        """Write the files: logs before the checkpoint that counts their rows, and status last."""
         for name in sorted(files, key=lambda n: (n == "status.json", n.startswith("checkpoint"))):
             with writing(self.path):
                 (self.path / name).parent.mkdir(exist_ok=True)
@@ -170,7 +193,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process ends, however it ends."""
+        """Hold the folder's lock. The system drops it when the process ends, however it ends."""
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
         with writing(self.path):
             try:
@@ -206,12 +229,12 @@ def fingerprint(settings: dict[str, Any]) -> str:
 
 
 def find_runs(path: Path) -> list[RunFolder]:
-    """Every run at or below the path, by arm, with seed-2 before seed-10."""
+    """Every run at or below the path, by recipe, with seed-2 before seed-10."""
     return sorted(run_folders(path), key=lambda run: run.settings.get("arm", 0))
 
 
 def run_folders(path: Path) -> list[RunFolder]:
-    """The same, in order of name and without opening them."""
+    """Every run at or below the path, in order of name, even if its files are damaged."""
 
     def order(file: Path) -> list[str]:
         return [
@@ -219,12 +242,7 @@ def run_folders(path: Path) -> list[RunFolder]:
         ]
 
     runs = (RunFolder(file.parent) for file in sorted(path.rglob("settings.json"), key=order))
-    # Other programs have files of this name too.
-    return [
-        run
-        for run in runs
-        if run.checkpoint_files[0].exists() or b'"steadygrad"' in run.settings_file.read_bytes()
-    ]
+    return [run for run in runs if run.is_run()]
 
 
 def find_run(path: str | Path) -> RunFolder:

@@ -36,11 +36,10 @@ def credentials_in(name: Any, value: Any, suspect: bool = False) -> Iterator[Any
         for key, item in value.items():
             yield from credentials_in(key, item, suspect)
     elif isinstance(value, list | tuple | set | frozenset):
-        is_pair = isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[0], str)
         for item in value:
             yield from credentials_in(name, item, suspect)
-        if is_pair:  # such as ("Authorization", "...")
-            yield from credentials_in(value[0], value[1])  # type: ignore[index]
+        if isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[0], str):
+            yield from credentials_in(*value)  # a pair such as ("Authorization", "...")
     elif isinstance(value, str | bytes):
         if value and (suspect or _VALUE.search(str(value))):
             yield value
@@ -53,7 +52,7 @@ def is_credential(name: Any, value: Any) -> bool:
 
 
 def conceal_credentials(args: Mapping[str, Any]) -> None:
-    """Keep them out of every later message, even one that quotes the environment's own error."""
+    """Hide credentials in every later message, even one that quotes the environment's error."""
     for found in credentials_in("", args):
         conceal(found.decode(errors="replace") if isinstance(found, bytes) else str(found))
 
@@ -67,13 +66,16 @@ def shown_args(args: Mapping[str, Any]) -> str:
 
 
 def shown_value(value: Any) -> str:
-    """An object appears as its type alone, since its repr may hold anything."""
+    """A value for a title. An object appears as its type alone, as its repr may be secret."""
     if isinstance(value, Mapping):
         items = (f"{shown_value(key)}: {shown_value(item)}" for key, item in value.items())
         return _short("{" + ", ".join(items) + "}")
     if isinstance(value, list | tuple | set | frozenset):
         opening, closing = "()" if isinstance(value, tuple) else "[]"
-        return _short(opening + ", ".join(map(shown_value, value)) + closing)
+        shown = map(shown_value, value)
+        # The order of a set differs between processes.
+        listed = ", ".join(shown if isinstance(value, list | tuple) else sorted(shown))
+        return _short(opening + listed + closing)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         if value.size < LONGEST_SHOWN:
             return shown_value(value.tolist())

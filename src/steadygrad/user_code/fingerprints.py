@@ -5,7 +5,9 @@ into the files that it names. A change can escape them, so equal hashes prove no
 """
 
 import hashlib
+import inspect
 import os
+import random
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from steadygrad.user_code.credentials import is_credential
+from steadygrad.user_code.credentials import credentials_in
 from steadygrad.user_code.loading import file_of, is_users
 
-MOST_VALUES, DEEPEST = 100_000, 24
+MOST_VALUES, DEEPEST = 100_000, 24  # of one variable
 LARGEST_FILE_READ = 2**28  # a larger one is known by its size and time
 
 
@@ -27,11 +29,8 @@ def fingerprints(roots: Mapping[str, Any]) -> dict[str, str]:
     """A hash for each root, and for each of the user's variables that the roots lead to."""
     walk = _Walk()
     for name, value in roots.items():
-        walk.variable(name, value)
-    while walk.waiting:
-        name, value = walk.waiting.pop(0)
-        walk.hashes[name] = _hash(walk.describe(value, DEEPEST).encode(errors="replace"))
-    return walk.hashes
+        walk.add_variable(name, value)
+    return {name: walk.hash_variable(name, value) for name, value in walk.variables}
 
 
 def names_a_file(value: Any) -> bool:
@@ -41,19 +40,24 @@ def names_a_file(value: Any) -> bool:
 
 class _Walk:
     def __init__(self) -> None:
-        self.hashes: dict[str, str] = {}
-        self.waiting: list[tuple[str, Any]] = []
+        self.variables: list[tuple[str, Any]] = []  # it grows as they are hashed
         self._names: set[str] = set()
         self._entered: dict[int, Any] = {}  # the user's functions, classes and modules
-        self._values = 0
 
-    def variable(self, name: str, value: Any) -> None:
-        if name not in self._names and not is_credential(name.rpartition(".")[2], value):
+    def add_variable(self, name: str, value: Any) -> None:
+        if name not in self._names:
             self._names.add(name)
-            self.waiting.append((name, value))
+            self.variables.append((name, value))
+
+    def hash_variable(self, name: str, value: Any) -> str:
+        """Credentials are left out, since they may be renewed and a hash could give one away."""
+        self._values, self._credentials = 0, set(credentials_in(name.rpartition(".")[2], value))
+        return _hash(self.describe(value, DEEPEST).encode(errors="replace"))
 
     def describe(self, value: Any, depth: int) -> str:
         self._values += 1
+        if isinstance(value, str | bytes | int) and value in self._credentials:
+            return ""
         if isinstance(value, str | PurePath):
             return f"{value!r}{_file_hash(value)}"
         if isinstance(value, int | float | complex | None):
@@ -67,26 +71,34 @@ class _Walk:
                 parts = [self.describe(part, depth - 1) for part in self._parts(value)]
         except Exception:  # such as a lock or a socket
             parts = []
-        parts = sorted(parts) if isinstance(value, set | frozenset) else parts
+        if isinstance(value, set | frozenset | Mapping):
+            parts.sort()  # a set's order differs between processes, as does a dict's made from one
         return _hash(f"{type(value).__name__}{parts}".encode(errors="replace"))
 
     def _parts(self, value: Any) -> Iterable[Any]:
+        """What the value is made of. Names are given as bytes, so none is taken for a file's."""
+        if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            return ()  # without a seed, its state differs in every process
         if isinstance(value, Mapping):
-            return [item for item in value.items() if not is_credential(*item)]
+            self._credentials.update(credentials_in("", value))
+            return [(k.encode() if type(k) is str else k, item) for k, item in value.items()]
         if isinstance(value, list | tuple | set | frozenset):
             return value
         if isinstance(value, CodeType):
-            return value.co_code, value.co_consts, value.co_names
+            return value.co_code, value.co_consts, " ".join(value.co_names).encode()
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, type | ModuleType):
             return self._namespace(value)
-        if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
-            return array.shape, array.dtype.name, array.tobytes()
+        # Another library's array or table is known by its values, whatever its layout in memory.
+        is_array = hasattr(type(value), "__array__") and not _is_users(type(value))
+        if is_array and not (array := np.asarray(value)).dtype.hasobject:
+            return array.shape, array.dtype.name, array.tobytes(), getattr(value, "axes", None)
         for wrapper in ("__wrapped__", "fget"):  # jax.jit, staticmethod, property and the like
-            if hasattr(value, wrapper):
+            if inspect.getattr_static(value, wrapper, None):
                 return [getattr(value, wrapper)]
-        pickled = value.__reduce_ex__(4)
+        if isinstance(pickled := value.__reduce_ex__(4), str):  # such as a built-in function
+            return [pickled.encode()]
         return [list(part) if isinstance(part, Iterator) else part for part in pickled]
 
     def _function(self, function: FunctionType) -> Iterable[Any]:
@@ -95,31 +107,24 @@ class _Walk:
             with suppress(ValueError):  # it has not been assigned yet
                 closure[name] = cell.cell_contents
         if not is_users(code.co_filename):  # a library's closure holds settings, such as a rate
-            return function.__qualname__, closure
+            return function.__qualname__.encode(), closure
         if self._enter(function):
             for name, value in closure.items():
-                self.variable(f"{function.__qualname__}.{name}", value)
+                self.add_variable(f"{function.__qualname__}.{name}", value)
             for name in _names_in(code):
                 if name in function.__globals__:
-                    self.variable(f"{function.__module__}.{name}", function.__globals__[name])
+                    self.add_variable(f"{function.__module__}.{name}", function.__globals__[name])
                 elif _is_users(sys.modules.get(name)):  # imported inside the function
-                    self.variable(name, sys.modules[name])
+                    self.add_variable(name, sys.modules[name])
         return code, function.__defaults__, function.__kwdefaults__
 
     def _namespace(self, owner: type | ModuleType) -> Iterable[Any]:
-        members = vars(owner)
-        if isinstance(owner, ModuleType):
-            own = _is_users(owner)
-        else:
-            codes = [f.__code__ for f in members.values() if isinstance(f, FunctionType)]
-            own = _is_users(sys.modules.get(owner.__module__)) or any(
-                is_users(code.co_filename) and code.co_filename != "<string>" for code in codes
-            )
+        own = _is_users(owner)
         if own and self._enter(owner):
-            for name, value in list(members.items()):
+            for name, value in list(vars(owner).items()):
                 if isinstance(value, FunctionType) or not name.startswith(("__", "_abc_")):
-                    self.variable(f"{owner.__name__}.{name}", value)
-        return owner.__name__, getattr(owner, "__bases__", ()) if own else ()
+                    self.add_variable(f"{owner.__name__}.{name}", value)
+        return owner.__name__.encode(), getattr(owner, "__bases__", ()) if own else ()
 
     def _enter(self, value: Any) -> bool:
         first = id(value) not in self._entered
@@ -127,11 +132,16 @@ class _Walk:
         return first
 
 
-def _is_users(module: ModuleType | None) -> bool:
-    if module is None:
+def _is_users(owner: type | ModuleType | None) -> bool:
+    if owner is None:
         return False
-    file = file_of(module)
-    return module.__name__ == "__main__" or (bool(file.name) and is_users(str(file)))
+    if isinstance(owner, type):
+        codes = [f.__code__ for f in vars(owner).values() if isinstance(f, FunctionType)]
+        return _is_users(sys.modules.get(owner.__module__)) or any(
+            is_users(code.co_filename) and code.co_filename != "<string>" for code in codes
+        )
+    file = file_of(owner)
+    return owner.__name__ == "__main__" or (bool(file.name) and is_users(str(file)))
 
 
 def _names_in(code: CodeType) -> list[str]:

@@ -4,7 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
-import site
+import os
 import sys
 import threading
 import traceback
@@ -17,6 +17,11 @@ import cloudpickle
 
 from steadygrad.errors import InputError, did_you_mean
 
+_NOT_USERS = (
+    f"{Path(inspect.__file__).parent}{os.sep}",
+    f"{Path(__file__).parents[1]}{os.sep}",
+    "<frozen",
+)
 # Seeds run in threads, and none may see a file that another has only half executed.
 _loading = threading.RLock()
 # On a cluster's node: where the copy of each of the user's files is.
@@ -87,9 +92,9 @@ def file_of(module: ModuleType | None) -> Path:
 
 
 def is_users(filename: str) -> bool:
-    ours = str(Path(__file__).parents[1])
-    installed = sys.prefix, sys.base_prefix, site.getusersitepackages(), ours, "<frozen"
-    return not filename.startswith(installed)
+    """Whether a file is neither Python's, steadygrad's, nor an installed package's."""
+    is_package = "site-packages" in filename or "dist-packages" in filename
+    return not (is_package or filename.startswith(_NOT_USERS))
 
 
 def make_importable(folder: Path) -> None:

@@ -21,9 +21,7 @@ class Module(NamedTuple):
 
 def modules_beside(*objects: Any) -> tuple[Module, ...]:
     """The modules that have been imported from the same folders as these objects' own."""
-    roots = {
-        _import_root(module) for x in objects if is_users(str(file_of(module := module_of(x))))
-    }
+    roots = {_import_root(m) for m in map(module_of, objects) if is_users(str(file_of(m)))}
     if not roots:
         return ()
     found = {

@@ -76,5 +76,5 @@ def train(
     from steadygrad.recipes.plug_ins import load_network
 
     del options["config"]
-    outcome = run_training(recipes=[parsed], **options)
+    outcome = run_training(recipes=[parsed], recipes_as_given=recipe, **options)
     return Training.from_outcome(outcome, began, parsed.network and load_network(parsed.network))

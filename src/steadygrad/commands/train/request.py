@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from steadygrad.commands.arguments import duration, episode_count, output_folder, whole_number
+from steadygrad.commands.arguments import (
+    duration,
+    episode_count,
+    is_text,
+    output_folder,
+    whole_number,
+)
 from steadygrad.envs.environment import Backend, Environment
 from steadygrad.errors import InputError
 from steadygrad.recipes.named import NAMED
@@ -46,6 +52,7 @@ def request(
     env: Any,
     recipes: Sequence[Recipe],
     *,
+    recipes_as_given: Any,
     steps: Any,
     episodes: Any,
     seed: Any,
@@ -90,7 +97,8 @@ def request(
     specs = [
         RunSpec.from_recipe(environment, recipe, budget, init, eval_episodes) for recipe in recipes
     ]
-    text_only = isinstance(env, str) and not any(recipe.own_parts for recipe in recipes)
+    has_objects = any(recipe.own_parts for recipe in recipes) and not is_text(recipes_as_given)
+    text_only = isinstance(env, str) and not has_objects
     folder = output_folder(out)
 
     here = nullcontext(Local(machine.cores()))

@@ -51,6 +51,6 @@ def tune(
     from steadygrad.commands.tune.study import Study
 
     del options["config"]
-    with request(env, [base], callback=None, **options) as asked:
+    with request(env, [base], recipes_as_given=recipe, callback=None, **options) as asked:
         study = Study(asked, base, search, metric, {"env": env, **options})
         return study.run(trials, parallel, fresh_seeds)

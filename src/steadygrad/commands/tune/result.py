@@ -9,6 +9,7 @@ from steadygrad.commands.tune.search import Trial
 from steadygrad.commands.tune.search_space import Space
 from steadygrad.recipes.settings import Recipe
 from steadygrad.reports.comparison import Comparison
+from steadygrad.reports.seed_groups import SeedGroup
 from steadygrad.reports.tables import Cell, Result, Table
 from steadygrad.reports.verdict import METRICS
 
@@ -46,14 +47,13 @@ class Tuning(Result):
     @property
     def confirmed(self) -> bool:
         """Whether the best trial was ahead of the defaults on the fresh seeds too."""
-        tuned, defaults = (
-            [
-                -math.inf if s.mean is None else s.mean
-                for s in (getattr(r, self.metric), r.auc, r.final)
-            ]
-            for r in self.confirmation.rows
-        )
-        return tuned > defaults
+
+        def means(row: SeedGroup) -> list[float]:
+            in_order = getattr(row, self.metric), row.auc, row.final
+            return [-math.inf if each.mean is None else each.mean for each in in_order]
+
+        tuned, defaults = self.confirmation.rows
+        return means(tuned) > means(defaults)
 
     @property
     def recipe(self) -> Recipe:

@@ -46,7 +46,7 @@ class Search:
         space: Space,
         seeds: Sequence[int],
         train: Callable[[list[Trial], int], list[Objective | None]],
-        check: Callable[[Trial], Any],
+        check: Callable[[Settings], Any],
     ) -> None:
         self.space, self.seeds, self.train, self.check = space, seeds, train, check
         verbosity = optuna.logging.get_verbosity()
@@ -90,7 +90,7 @@ class Search:
         settings = {key: values.suggest(proposal, key) for key, values in self.space.items()}
         trial = Trial(proposal.number + 1, settings)
         try:
-            self.check(trial)
+            self.check(settings)
         except InputError as error:
             trial.state, trial.problem = "failed", str(error)
         return proposal, trial

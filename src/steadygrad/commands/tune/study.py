@@ -57,9 +57,7 @@ class Study:
     def run(self, trials: int, parallel: int, fresh_seeds: int) -> Tuning:
         seeds, began = self.asked.seeds, time.perf_counter()
         check_count(trials * len(seeds) + 2 * fresh_seeds)
-        searching = Search(
-            self.space, seeds, self._train_trials, lambda trial: self._spec(trial.settings)
-        )
+        searching = Search(self.space, seeds, self._train_trials, self._spec)
         tried = searching.run(trials, parallel)
         best = ranked(tried)[0]
         if best.state != "complete":
