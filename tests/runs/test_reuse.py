@@ -196,11 +196,9 @@ def test_overwrite_leaves_other_programs_files_of_the_same_names():
     assert {name: Path("out", name).read_text() for name in others} == others
 
 
-def test_a_network_that_text_names_continues_in_its_default_folder():
-    source = "from equinox import nn\ndef net(shape, n, key): return nn.Linear(*shape, n, key=key)"
-    Path("named_net.py").write_text(source)
-    options = {"env": "CartPole-v1", "recipe": "a2c:envs=4,horizon=8,network=named_net.py:net"}
-    options |= {"backend": "gymnasium"}  # which shows the callback each update at once
+def test_an_optimizer_that_text_names_continues_in_its_default_folder():
+    Path("named.py").write_text("import optax\nsgd = optax.sgd(0.001)")
+    options = {"env": "CartPole-v1", "recipe": f"{QUICK},optimizer=named.py:sgd", "steps": 40_000}
     stopped = train(**options, out=None, callback=lambda update: sg.STOP)
     continued = train(**options, out=None)
     assert (stopped.status, continued.status) == ("unfinished", "finished")

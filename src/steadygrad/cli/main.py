@@ -35,7 +35,7 @@ def run(arguments: Sequence[str]) -> int:
 
     try:
         command, bound, _ = _app().parse_args(arguments, print_error=False, exit_on_error=False)
-        if not hasattr(command, "function"):  # --help or --version
+        if not hasattr(command, "takes_progress"):  # --help or --version
             command(*bound.args, **bound.kwargs)
             return DONE
         return _call(command, bound.args, bound.kwargs)

@@ -51,10 +51,8 @@ class LiveProgress(Progress):
             if not math.isnan(recent_return):
                 returns[seed] = recent_return
             status = f"return {format_cell(statistics.fmean(returns.values()))}" if returns else ""
-            self._display.start_task(self._bars[label])
-            self._display.update(
-                self._bars[label], completed=sum(fractions.values()), status=status
-            )
+            self._display.start_task(bar := self._bars[label])
+            self._display.update(bar, completed=sum(fractions.values()), status=status)
 
     def __enter__(self) -> Self:
         return self

@@ -53,8 +53,7 @@ def for_command_line(function: Callable[..., Any]) -> Callable[..., Any]:
     keyword = inspect.Parameter.KEYWORD_ONLY
     json = inspect.Parameter("json", keyword, default=False, annotation=Annotated[bool, JSON])
     signature = inspect.Signature([*parameters, json])
-    vars(command).update(__signature__=signature, function=function)
-    vars(command).update(takes_progress="progress" in python)
+    vars(command).update(__signature__=signature, takes_progress="progress" in python)
     command.__doc__ = re.sub(r"\n {8}", " ", inspect.getdoc(function) or "")  # it wraps them itself
     command.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
     return command

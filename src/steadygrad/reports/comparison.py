@@ -1,5 +1,6 @@
 """Several recipes over several seeds: the result of `compare` and `report`."""
 
+import base64
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from steadygrad.reports import comparison_tables as tables
 from steadygrad.reports.plots import png_bytes
 from steadygrad.reports.seed_groups import SeedGroup, by_conditions, group_seeds
 from steadygrad.reports.statistics import Summary
-from steadygrad.reports.tables import Result, Table
+from steadygrad.reports.tables import Result, Table, format_cell
 from steadygrad.reports.verdict import Difference, pairwise_differences, verdict
 from steadygrad.runs.destination import REPORT_FILES
 from steadygrad.runs.files import write_together, writing
@@ -86,16 +87,26 @@ class Comparison(Result):
         return self.files
 
     def _render(self) -> tuple[bytes, bytes, bytes, bytes]:
-        from steadygrad.reports.page import render_page
-
         png = png_bytes(self.figure())
         pairs = [tables.pair_table(self.differences)] if self.differences else []
         summary = replace(self, files=[]).table()
         markdown = "\n".join(table.markdown() for table in (summary, *pairs))
         by_recipe = tables.recipe_table(self.rows, each_seed=False)
         details = [by_recipe, *pairs, tables.seed_table(self.rows)]
-        page = render_page(self.title, self.paragraphs, png, details)
+        page = self._page(png, details)
         return markdown.encode(), tables.data_table(self.rows).csv().encode(), png, page.encode()
+
+    def _page(self, png: bytes, details: Sequence[Table]) -> str:
+        """One HTML file that needs no other file, script or network."""
+        import jinja2
+
+        source = Path(__file__).with_name("page.html.jinja").read_text("utf-8")
+        return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+            title=format_cell(self.title),
+            verdict=map(format_cell, self.paragraphs),
+            png=base64.b64encode(png).decode(),
+            tables=details,
+        )
 
 
 def _summary_json(summary: Summary) -> dict[str, Any]:
@@ -116,14 +127,8 @@ def _group_json(group: SeedGroup) -> dict[str, Any]:
         "episodes": group.episodes,
         **asdict(group.conditions),
         "seeds": [
-            {
-                "seed": history.seed,
-                "status": history.status,
-                "score": history.score,
-                "final_return": history.final_return,
-                "steps": history.steps_used,
-                "episodes": history.episodes_used,
-            }
+            {name: getattr(history, name) for name in ("seed", "status", "score", "final_return")}
+            | {"steps": history.steps_used, "episodes": history.episodes_used}
             for history in (seed.history for seed in group.seeds)
         ],
     }

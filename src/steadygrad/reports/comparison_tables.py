@@ -1,6 +1,6 @@
 """The tables of a comparison: by recipe, by pair, by seed, and one for other programs to read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from steadygrad.reports.seed_groups import SeedGroup
 from steadygrad.reports.tables import Cell, Table, format_cell
@@ -15,27 +15,26 @@ LEGEND = (
 
 def recipe_table(groups: Sequence[SeedGroup], *, each_seed: bool) -> Table:
     metric = " or ".join(sorted({group.metric for group in groups}, reverse=True))
-    columns: dict[str, Callable[[SeedGroup], Cell]] = {
-        "name": lambda group: group.name,
-        "n": lambda group: group.n,
-        metric: lambda group: group.mean,
-        "sd": lambda group: group.sd,
-        "95% interval": lambda group: format_interval(group.ci),
-    }
-    columns.setdefault("final", lambda group: group.final.mean)
-    columns |= {
-        "AUC": lambda group: group.auc.mean,
-        "wobble": lambda group: group.wobble,
-        "steps": lambda group: group.steps,
-        "episodes": lambda group: group.episodes,
-    }
+    rows: list[dict[str, Cell]] = [
+        {
+            "name": group.name,
+            "n": group.n,
+            metric: group.mean,
+            "sd": group.sd,
+            "95% interval": format_interval(group.ci),
+            "final": group.final.mean,  # one column with the metric's, if that is "final"
+            "AUC": group.auc.mean,
+            "wobble": group.wobble,
+            "steps": group.steps,
+            "episodes": group.episodes,
+            **({f"{metric}, each seed": _each_seed(group)} if each_seed else {}),
+        }
+        for group in groups
+    ]
     legend = LEGEND if metric == "final" else SCORE_LEGEND + LEGEND
-    if each_seed:
-        columns[f"{metric}, each seed"] = _each_seed
-        if any("*" in _each_seed(group) for group in groups):
-            legend += " *: see the verdict on this seed."
-    rows = [[cell(group) for cell in columns.values()] for group in groups]
-    return Table(list(columns), rows, "Recipes", [legend])
+    if each_seed and any("*" in _each_seed(group) for group in groups):
+        legend += " *: see the verdict on this seed."
+    return Table(list(rows[0]), [list(row.values()) for row in rows], "Recipes", [legend])
 
 
 def pair_table(differences: Sequence[Difference]) -> Table:

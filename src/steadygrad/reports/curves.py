@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -23,13 +22,6 @@ class SeedResult:
     wobble: float | None = None
 
 
-class Curves(NamedTuple):
-    """At each point, every seed's mean return over the episodes that ended since the last."""
-
-    x: Float[np.ndarray, " points"]  # where those episodes ended, on average
-    returns: Float[np.ndarray, "seeds points"]
-
-
 def slice_edges(budget: Budget) -> Int[np.ndarray, " points+1"]:
     """The budget cut into near-equal slices, each of which gives one point of a curve."""
     amount = max(budget.amount, 1)
@@ -37,8 +29,13 @@ def slice_edges(budget: Budget) -> Int[np.ndarray, " points+1"]:
     return np.arange(points + 1) * amount // points
 
 
-def measured_curves(histories: Sequence[History]) -> Curves:
-    """The seeds' curves. Slices are joined until each seed has an episode in every one."""
+def measured_curves(
+    histories: Sequence[History],
+) -> tuple[Float[np.ndarray, " points"], Float[np.ndarray, "seeds points"]]:
+    """Where each slice's episodes ended on average, and every seed's mean return over them.
+
+    Slices are joined until each seed has an episode in them, so no value is made up.
+    """
     counts, totals, x_sums = np.stack([_slice_sums(history) for history in histories], axis=1)
     starts, seen = [0], np.zeros(len(histories), bool)
     for index, ended in enumerate(counts.T > 0, 1):
@@ -46,12 +43,12 @@ def measured_curves(histories: Sequence[History]) -> Curves:
             starts.append(index)
             seen[:] = False
     if len(starts) == 1:
-        return Curves(np.zeros(0), np.zeros((len(histories), 0)))
+        return np.zeros(0), np.zeros((len(histories), 0))
     counts, totals, x_sums = (
         np.add.reduceat(sums[:, : starts[-1]], starts[:-1], axis=1)
         for sums in (counts, totals, x_sums)
     )
-    return Curves((x_sums / counts).mean(0), totals / counts)
+    return (x_sums / counts).mean(0), totals / counts
 
 
 def seed_results(histories: Sequence[History]) -> list[SeedResult]:
@@ -73,24 +70,20 @@ def _result(
     seen = np.flatnonzero(~np.isnan(means))
     score, final = history.score, history.final_return
     if is_penalised(history) and worst is not None:
-        score, final, afterwards = worst, None, worst
+        score, final, last_level = worst, None, worst
     elif seen.size:
-        afterwards = float(history.returns[history.ended_at >= 0.9 * history.ended_at[-1]].mean())
+        last_level = float(history.returns[history.ended_at >= 0.9 * history.ended_at[-1]].mean())
     else:
         return SeedResult(history, score)
 
     # The area needs a height in every slice. A seed that ran to the end keeps its last one.
-    heights = np.full(len(means), afterwards)
+    heights = np.full(len(means), last_level)
     if seen.size:
-        last = afterwards if final is None else None
-        heights = np.interp(np.arange(len(means)), seen, means[seen], right=last)
-    return SeedResult(
-        history,
-        score,
-        final=afterwards if final is None else final,
-        auc=float(np.average(heights, weights=np.diff(slice_edges(history.budget)))),
-        wobble=float(np.diff(means[seen]).std(ddof=1)) if seen.size > 2 else None,
-    )
+        right = last_level if final is None else None
+        heights = np.interp(np.arange(len(means)), seen, means[seen], right=right)
+    auc = float(np.average(heights, weights=np.diff(slice_edges(history.budget))))
+    wobble = float(np.diff(means[seen]).std(ddof=1)) if seen.size > 2 else None
+    return SeedResult(history, score, last_level if final is None else final, auc, wobble)
 
 
 def _slice_sums(history: History) -> Float[np.ndarray, "3 points"]:

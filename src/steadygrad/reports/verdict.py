@@ -19,7 +19,7 @@ VERBS = {
 EVENTS = {"finished": "ran to the end", "unfinished": "stopped early"}
 MOST_WINS_LISTED = 10
 MOST_OPEN_PAIRS_LISTED = 2
-MOST_SEEDS_SUGGESTED = 1000
+MOST_SEEDS = 1000  # that the verdict suggests
 
 
 @dataclass(frozen=True)
@@ -125,12 +125,12 @@ def _wins(pairs: Sequence[Difference]) -> Iterator[str]:
             return
 
 
-def _ties(pairs: Sequence[Difference]) -> Iterator[str]:
+def _ties(pairs: Sequence[Difference]) -> list[str]:
     nearest_first = sorted(pairs, key=lambda pair: pair.gap.p)
-    few = len(pairs) <= MOST_OPEN_PAIRS_LISTED
-    yield from map(_undecided, nearest_first if few else nearest_first[:1])
-    if not few:
-        yield f"they cannot tell the recipes apart in {len(pairs) - 1} more pairs"
+    if len(pairs) <= MOST_OPEN_PAIRS_LISTED:
+        return list(map(_undecided, nearest_first))
+    others = f"they cannot tell the recipes apart in {len(pairs) - 1} more pairs"
+    return [_undecided(nearest_first[0]), others]
 
 
 def _undecided(pair: Difference) -> str:
@@ -138,9 +138,7 @@ def _undecided(pair: Difference) -> str:
     claim = f"these seeds cannot tell {pair.leader} {_lead(pair)} and {pair.trailer} apart"
     if needed is None:
         return f"{claim}: their means are equal"
-    count = (
-        f"about {needed}" if needed <= MOST_SEEDS_SUGGESTED else f"over {MOST_SEEDS_SUGGESTED:,}"
-    )
+    count = f"about {needed}" if needed <= MOST_SEEDS else f"over {MOST_SEEDS:,}"
     return f"{claim}: that would take {count} seeds each, if the gap is real"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from steadygrad.errors import InputError
 from steadygrad.runs.env_args import decode_args
 from steadygrad.runs.files import writing
-from steadygrad.runs.folder import IDENTITY, RunFolder, find_runs, numbered_folders, run_folders
+from steadygrad.runs.folder import HOME, IDENTITY, RunFolder, find_runs, run_folders
 from steadygrad.runs.migrations import same_args
 from steadygrad.user_code.credentials import shown_args
 
@@ -93,33 +93,34 @@ def clear(out: Path) -> None:
                 folder.rmdir()
 
 
+def _numbered_folders(name: str) -> Iterator[Path]:
+    """runs/name, runs/name-2, and so on."""
+    return (HOME / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+
+
 def default_destinations(name: str) -> Iterator[Path]:
     """The default folders of this name that exist."""
-    return itertools.takewhile(Path.exists, numbered_folders(name))
+    return itertools.takewhile(Path.exists, _numbered_folders(name))
 
 
 def was_interrupted(out: Path, planned: Planned) -> bool:
     """Whether this same command stopped or failed in that folder."""
     runs = {RunFolder(out / place): settings for place, settings in planned.items()}
-    try:
+    with suppress(InputError):
         if all(run.settings_file.exists() and not changed(run, runs[run]) for run in runs):
             check_destination(out, planned)
             return any(run.status().status in ("unfinished", "failed") for run in runs)
-    except InputError:
-        pass
     return False
 
 
 def claim_destination(name: str) -> Path:
     """A new default folder. Making it is what stops two commands from choosing the same."""
-    for out in numbered_folders(name):
-        with writing(out):
-            out.parent.mkdir(exist_ok=True)
-            try:
+    with writing(HOME / name):
+        HOME.mkdir(exist_ok=True)
+        for out in _numbered_folders(name):
+            with suppress(FileExistsError):
                 out.mkdir()
-            except FileExistsError:
-                continue
-        break
+                break
     return out
 
 

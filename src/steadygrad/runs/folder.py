@@ -1,7 +1,6 @@
 """One seed's folder, and finding such folders. docs/run-folder.md gives the format."""
 
 import hashlib
-import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -213,9 +212,9 @@ def _checking(path: Path) -> Iterator[None]:
     except ValidationError as error:
         place, problem = error.errors()[0]["loc"], error.errors()[0]["msg"]
         raise InputError(f"{path} is damaged. {': '.join([*map(str, place), problem])}.") from None
+    except InputError:
+        raise
     except (LookupError, TypeError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{path} is damaged: {error!r}.") from error
 
 
@@ -237,9 +236,8 @@ def run_folders(path: Path) -> list[RunFolder]:
     """Every run at or below the path, in order of name, even if its files are damaged."""
 
     def order(file: Path) -> list[str]:
-        return [
-            text.zfill(20) if text.isdigit() else text for text in re.split(r"(\d+)", str(file))
-        ]
+        pieces = re.split(r"(\d+)", str(file))
+        return [text.zfill(20) if text.isdigit() else text for text in pieces]
 
     runs = (RunFolder(file.parent) for file in sorted(path.rglob("settings.json"), key=order))
     return [run for run in runs if run.is_run()]
@@ -264,9 +262,3 @@ def folder_name(label: str) -> str:
     if len(name) > LONGEST_NAME:
         return f"{name[: LONGEST_NAME - 9]}-{hashlib.sha256(label.encode()).hexdigest()[:8]}"
     return name
-
-
-def numbered_folders(name: str) -> Iterator[Path]:
-    """runs/name, runs/name-2, and so on."""
-    yield HOME / name
-    yield from (HOME / f"{name}-{number}" for number in itertools.count(2))

@@ -37,9 +37,8 @@ class Log:
         line = ",".join(_FORMATS[column.dtype.str[1:]] for column in columns.values()) + "\n"
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         header = "" if self.size else ",".join(columns) + "\n"
-        content = memoryview(
-            (header + "".join(map(line.__mod__, rows)).replace("nan", "")).encode()
-        )
+        text = header + "".join(line % row for row in rows).replace("nan", "")
+        content = memoryview(text.encode())
         with writing(self.path):
             while content:
                 written = self._file.write(content)
@@ -57,11 +56,12 @@ def read_episodes(path: Path) -> Shaped[np.ndarray, " rows"]:
     """Rows of step, episode, return and length. A last line that a crash cut short is left out."""
     content = path.read_bytes() if path.exists() else b""
     body = content[content.find(b"\n") + 1 : content.rfind(b"\n") + 1]
+    if not body:
+        return np.zeros(0, _EPISODE_ROW)
     try:
-        rows = np.loadtxt(io.BytesIO(body), _EPISODE_ROW, delimiter=",", ndmin=1) if body else None
+        rows = np.loadtxt(io.BytesIO(body), _EPISODE_ROW, delimiter=",", ndmin=1)
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    rows = np.zeros(0, _EPISODE_ROW) if rows is None else rows
     if not np.array_equal(rows["episode"], np.arange(1, len(rows) + 1)):
         raise InputError(f"{path} is damaged: its episodes are not numbered from 1, in order.")
     return rows

@@ -40,9 +40,7 @@ class Tuning(Result):
     confirmation: Comparison  # those two, on fresh seeds
     config: Path
     study: Any  # Optuna's, for its plots
-
-    def __post_init__(self) -> None:
-        self.failed = self.confirmation.failed
+    failed: bool = False
 
     @property
     def confirmed(self) -> bool:
@@ -90,5 +88,5 @@ class Tuning(Result):
         ]
         search = {key: str(values) for key, values in self.space.items()}
         named = {"recipe": str(self.recipe), "config": str(self.config), "metric": self.metric}
-        named |= {"tuned": str(self.tuned), "confirmed": self.confirmed}  # type: ignore[dict-item]
-        return self.confirmation.to_json() | named | {"search": search, "trials": trials}
+        found = {"tuned": str(self.tuned), "confirmed": self.confirmed, "search": search}
+        return self.confirmation.to_json() | named | found | {"trials": trials}

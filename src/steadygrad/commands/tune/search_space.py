@@ -4,14 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from optuna import Trial
 
 from steadygrad.errors import InputError
 from steadygrad.recipes.settings import Recipe, setting_name
 from steadygrad.recipes.values import as_text
-
-if TYPE_CHECKING:
-    from optuna import Trial
 
 # These are all data to the compiled code, so a search over them compiles once.
 AROUND_DEFAULT = {"lr": 10, "critic_lr": 5, "psi_lr": 5}  # up to this factor either way
@@ -31,7 +30,7 @@ DIGITS = 3
 class Choice:
     options: tuple[str, ...]
 
-    def suggest(self, trial: "Trial", key: str) -> str:
+    def suggest(self, trial: Trial, key: str) -> str:
         return str(trial.suggest_categorical(key, self.options))
 
     def __str__(self) -> str:
@@ -47,7 +46,7 @@ class Range:
     whole: bool
     decay: float | None  # where a schedule ends, as a share of its start
 
-    def suggest(self, trial: "Trial", key: str) -> str:
+    def suggest(self, trial: Trial, key: str) -> str:
         if self.whole:
             return str(trial.suggest_int(key, int(self.low), int(self.high), log=True))
         if key in NEAR_ONE:
@@ -69,10 +68,10 @@ def space(recipe: Recipe, in_effect: Mapping[str, Any], asked: Any) -> Space:
     """The usual ranges of the settings that the recipe leaves open, and then the user's."""
     texts = dict(USUAL)
     for key, factor in AROUND_DEFAULT.items():
-        if start := _start(in_effect.get(key)):
+        default = in_effect.get(key)
+        if start := default[0] if isinstance(default, tuple) else default:
             texts[key] = f"{start / factor}..{start * factor}"
-    texts = {k: v for k, v in texts.items() if in_effect.get(k) is not None}
-    texts = {key: texts[key] for key in texts if key not in recipe.given}
+    texts = {k: texts[k] for k in texts if in_effect.get(k) is not None and k not in recipe.given}
     texts |= _read(asked)
     if not texts:
         raise InputError(f"{recipe} fixes all that tune would search. Give a range with --search.")
@@ -105,10 +104,6 @@ def _dimension(recipe: Recipe, key: str, text: str, default: Any) -> Choice | Ra
         raise InputError(f"{key}={text} is not a range from a number up to a larger one.")
     decay = default[1] / default[0] if isinstance(default, tuple) and default[0] else None
     return Range(low, high, type(low) is int, decay)  # type: ignore[arg-type]
-
-
-def _start(value: Any) -> float | None:
-    return value[0] if isinstance(value, tuple) else value
 
 
 def _rounded(value: float, digits: int = DIGITS) -> float:

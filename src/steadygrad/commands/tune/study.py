@@ -79,6 +79,7 @@ class Study:
             save_comparison(outcome, began),
             self.out / "best.toml",
             searching.study,
+            failed=bool(outcome.errors),
         )
         write_atomically(self.out / "trials.csv", trial_table(tried, self.metric).csv().encode())
         write_atomically(tuning.config, self._config(tuning.recipe).encode())

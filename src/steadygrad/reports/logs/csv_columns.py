@@ -12,14 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from steadygrad.errors import InputError
-from steadygrad.reports.logs.formats import (
-    TEXT_ROLES,
-    Chosen,
-    Layout,
-    SeveralCandidates,
-    layouts,
-    return_tag,
-)
+from steadygrad.reports.logs.formats import TEXT_ROLES, Chosen, Layout, layouts, return_tag
 
 MAX_BYTES = 100_000_000
 MAX_LINES = 2_000_000
@@ -108,17 +101,14 @@ def _find_header(
     if is_monitor and written and re.match(r"[-+.\de]+,\d+,[.\de-]+(,|$)", written[0]):
         # With override_existing=False, a monitor writes no header even to a new file.
         header = ["r", "l", "t"] + [""] * written[0].count(",")
-        return 0, ",", header, layouts(header, chosen, is_monitor)
+        return 0, ",", header, layouts(header, chosen, is_monitor, f"In {path},")
     for separator in SEPARATORS:
         for number, line in enumerate(top, start=1):
             # NumPy's savetxt writes its header as a comment.
             line = line.removeprefix("#")[:MAX_HEADER_CHARACTERS]
             for _, header in _rows(path, [line], separator, number, strict=False):
-                try:
-                    if found := layouts(header, chosen, is_monitor):
-                        return number, separator, header, found
-                except SeveralCandidates as error:
-                    raise InputError(f"{path}, line {number}: {error}") from error
+                if found := layouts(header, chosen, is_monitor, f"{path}, line {number}:"):
+                    return number, separator, header, found
     if all(line.startswith("#{") for line in written):
         raise NoReturns(f"{path} is empty.")
     asked = ", ".join(f"{role}={name}" for role, name in chosen.items())
@@ -169,10 +159,7 @@ def _row_appender(log: Columns, header: list[str]) -> Callable[[int, list[str]],
 
 def _with_return_tag(log: Columns, chosen: Chosen) -> Columns:
     """Of a table with a row for each tag and step, the rows of the return."""
-    try:
-        tag = return_tag(log.cells["tag"], chosen)
-    except SeveralCandidates as error:
-        raise InputError(f"In {log.path}, {error}") from error
+    tag = return_tag(log.cells["tag"], chosen, f"In {log.path},")
     if tag is None:
         raise no_return_tag(log.path, log.cells["tag"])
     rows = [row for row, own in enumerate(log.cells["tag"]) if own == tag]

@@ -43,12 +43,12 @@ def read_counts(columns: Columns, role: str) -> Int[np.ndarray, " rows"] | None:
     for values, is_count in zip(readings, valid, strict=True):
         if is_count.all():
             return values.astype(np.int64)
-    row = int(np.argmin(valid[0]))
-    raise columns.error(row, f"{_cell(columns, role, row)} is not a count.")
+    raise _bad_cell(columns, role, int(np.argmin(valid[0])), "a count")
 
 
-def _cell(columns: Columns, role: str, row: int) -> str:
-    return f"the {role.replace('_', ' ')} {columns.cells[role][row]!r}"
+def _bad_cell(columns: Columns, role: str, row: int, expected: str) -> Exception:
+    name = role.replace("_", " ")
+    return columns.error(row, f"the {name} {columns.cells[role][row]!r} is not {expected}.")
 
 
 def _readings(columns: Columns, role: str) -> list[Float[np.ndarray, " rows"]]:
@@ -67,9 +67,7 @@ def _readings(columns: Columns, role: str) -> list[Float[np.ndarray, " rows"]]:
         if len(values) == len(cells):
             readings.append(np.array(values))
     if not readings:
-        raise columns.error(
-            reached, f"{_cell(columns, role, reached)} is not a number written like those above it."
-        )
+        raise _bad_cell(columns, role, reached, "a number written like those above it")
     return readings
 
 

@@ -6,13 +6,7 @@ from pathlib import Path
 
 from steadygrad.errors import InputError
 from steadygrad.reports.logs.csv_columns import Columns, NoReturns, no_return_tag, read_columns
-from steadygrad.reports.logs.formats import (
-    LIBRARIES,
-    Chosen,
-    SeveralCandidates,
-    called,
-    return_tag,
-)
+from steadygrad.reports.logs.formats import LIBRARIES, Chosen, called, return_tag
 from steadygrad.reports.logs.names import OTHER_TAG, run_and_tag
 
 MOST_FILES_IN_A_NOTE = 3
@@ -67,10 +61,7 @@ def _other_tags(files: dict[Path, list[Columns]], chosen: Chosen) -> list[tuple[
             runs[path.parent / run_and_tag(path)[0]][path] = tag
     others = []
     for run, tags in runs.items():
-        try:
-            wanted = return_tag(tags.values(), chosen)
-        except SeveralCandidates as error:
-            raise InputError(f"Among the TensorBoard downloads of {run}, {error}") from error
+        wanted = return_tag(tags.values(), chosen, f"Among the TensorBoard downloads of {run},")
         others += [(path, tag) for path, tag in tags.items() if tag != wanted]
     return others
 

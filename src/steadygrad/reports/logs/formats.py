@@ -71,10 +71,6 @@ class Layout(NamedTuple):
     run: str | None = None
 
 
-class SeveralCandidates(InputError):
-    """More than one column or tag could have a role. The caller adds the file's name."""
-
-
 def chosen_columns(columns: Any) -> Chosen:
     """The user's `--column`, checked."""
     if not isinstance(columns, Mapping):
@@ -118,27 +114,27 @@ def return_candidates(header: Header) -> list[int]:
     return []
 
 
-def return_tag(tags: Iterable[str], chosen: Chosen) -> str | None:
+def return_tag(tags: Iterable[str], chosen: Chosen, where: str) -> str | None:
     """Which of one run's TensorBoard tags is its return, if any."""
     header, name = dict(enumerate(dict.fromkeys(tags))), chosen.get("return", "")
     found = called(name, header) or return_candidates(header)
     if not found and plain(name) == "value":
         found = list(header)
-    return header[_only("return", found, header)] if found else None
+    return header[_only("return", found, header, where)] if found else None
 
 
-def layouts(cells: Sequence[str], chosen: Chosen, is_monitor: bool) -> list[Layout]:
+def layouts(cells: Sequence[str], chosen: Chosen, is_monitor: bool, where: str) -> list[Layout]:
     """The logs under this header. There are none if it lacks a return or a counter."""
     header = {at: cell.strip() for at, cell in enumerate(cells) if cell.strip()}
     for name, split in ("Weights & Biases", _wandb_runs), ("Tianshou", _tianshou_runs):
-        found = [(run, _layout(own, chosen, False)) for run, own in split(header).items()]
+        found = [(run, _layout(own, chosen, False, where)) for run, own in split(header).items()]
         if runs := [layout._replace(format=name, run=run) for run, layout in found if layout]:
             return runs
-    layout = _layout(header, chosen, is_monitor)
+    layout = _layout(header, chosen, is_monitor, where)
     return [layout] if layout else []
 
 
-def _layout(header: Header, chosen: Chosen, is_monitor: bool) -> Layout | None:
+def _layout(header: Header, chosen: Chosen, is_monitor: bool, where: str) -> Layout | None:
     given = {role: at for role, name in chosen.items() if (at := called(name, header))}
     name, table = _format({plain(cell) for cell in header.values()}, is_monitor)
     taken = {at for places in given.values() for at in places}
@@ -159,7 +155,7 @@ def _layout(header: Header, chosen: Chosen, is_monitor: bool) -> Layout | None:
     found = {role: at for role, at in (found | given).items() if at and chosen.get(role) != ""}
     if "return" not in found or not found.keys() & COUNTERS:
         return None
-    places = {role: _only(role, at, header) for role, at in found.items()}
+    places = {role: _only(role, at, header, where) for role, at in found.items()}
     return Layout(name, places, {role: header[at] for role, at in places.items()})
 
 
@@ -178,14 +174,15 @@ def _format(names: set[str], is_monitor: bool) -> tuple[str, dict[str, str]]:
     return "table", NAMES
 
 
-def _only(role: str, found: list[int], header: Header) -> int:
+def _only(role: str, found: list[int], header: Header, where: str) -> int:
+    """The one candidate for a role. If there are several, the error begins with `where`."""
     if len(found) == 1:
         return found[0]
-    names = [header[at] for at in found]
+    names = [repr(header[at]) for at in found]
     if len(set(names)) == 1:
-        raise SeveralCandidates(f"more than one column is called {names[0]!r}. Rename all but one.")
-    raise SeveralCandidates(
-        f"the {role} could be {' or '.join(map(repr, names))}. Choose with --column {role}=NAME."
+        raise InputError(f"{where} more than one column is called {names[0]}. Rename all but one.")
+    raise InputError(
+        f"{where} the {role} could be {' or '.join(names)}. Choose with --column {role}=NAME."
     )
 
 

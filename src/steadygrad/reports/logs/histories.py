@@ -21,6 +21,7 @@ from steadygrad.runs.history import Budget, History, Status, Unit
 MAX_RUNS_IN_A_FILE = 2000
 
 Counts = dict[Unit, Int[np.ndarray, " rows"]]
+Variant = tuple[str, str | None, Unit]  # a label, an environment and the unit of its budget
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,7 @@ def _with_budgets(runs: Sequence[_Run], known: list[Budget]) -> list[History]:
     """
     unit = _budget_unit([run for run in runs if not run.diverged] or runs, known)
     keys = [(r.label, r.env, unit if unit in r.counts else next(iter(r.counts))) for r in runs]
-    ends: dict[tuple[str, str | None, Unit], int] = defaultdict(lambda: 1)
+    ends: dict[Variant, int] = defaultdict(lambda: 1)
     for run, key in zip(runs, keys, strict=True):
         ends[key] = max(ends[key], int(run.counts[key[2]][-1]))
     completed = {
@@ -208,7 +209,7 @@ def _with_budgets(runs: Sequence[_Run], known: list[Budget]) -> list[History]:
         if not run.diverged and _reaches(run, Budget(ends[key], key[2]))
     }
 
-    budgets: dict[tuple[str, str | None, Unit], Budget] = {}
+    budgets: dict[Variant, Budget] = {}
     for key in sorted(ends, key=lambda key: (key not in completed, -ends[key])):
         end, (_, env, own_unit) = ends[key], key
         fitting = [b for b in known if b.unit == own_unit and end * 10 < b.amount * 11]
