@@ -70,7 +70,8 @@ import jax
 from steadygrad import two_devices
 
 def both(x):
-    return two_devices.one_each(lambda: x, lambda: jax.pure_callback(lambda x: time.sleep(1.5) or x, x, x))
+    slow = lambda: jax.pure_callback(lambda x: time.sleep(1.5) or x, x, x)
+    return two_devices.one_each(lambda: x, slow)
 
 print(sum(jax.jit(two_devices.on_both(both, "jobs"))(two_devices.replicate(1.0, "jobs"))))
 """
