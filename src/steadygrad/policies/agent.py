@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies import actions
 from steadygrad.policies.distributions import IMPOSSIBLE, Distribution
-from steadygrad.policies.networks import Grid, Karpathy, Network, NetworkFactory, UserNetwork
+from steadygrad.policies.networks import Grid, Karpathy, Network
 from steadygrad.policies.normalizers import Moments, Normalizers
 from steadygrad.policies.observations import Inputs, Observation, encode, numbers
+from steadygrad.policies.user_networks import NetworkFactory, UserNetwork
 from steadygrad.randomness import split
 from steadygrad.rollout import Action
 from steadygrad.spaces.task import Task

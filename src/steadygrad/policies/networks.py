@@ -1,14 +1,12 @@
 """Networks from a batch of inputs to a batch of outputs."""
 
 import math
-from collections.abc import Callable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt8
 
-from steadygrad.errors import InputError
 from steadygrad.policies.kernels import map_images, matmul
 from steadygrad.policies.layers import (
     ACTIVATIONS,
@@ -19,9 +17,6 @@ from steadygrad.policies.layers import (
 from steadygrad.policies.observations import Inputs, channels_last
 from steadygrad.randomness import split
 from steadygrad.spaces.parts import Part
-
-# A user's network: (the shape of one input, the number of outputs, a key) to an Equinox module.
-NetworkFactory = Callable[[tuple[int, ...], int, PRNGKeyArray], Callable[[Array], Array]]
 
 NAMED_NETWORKS = ("mlp", "cnn", "karpathy")
 
@@ -133,24 +128,6 @@ class Karpathy(eqx.Module):
         return jnp.pad(logit, ((0, 0), (0, self.outputs - 1)))
 
 
-class UserNetwork(eqx.Module):
-    """A user's module. It sees one input at a time: a lone image as such, all else as a vector."""
-
-    module: Callable[[Array], Array]
-
-    def __init__(
-        self, factory: NetworkFactory, example: Inputs, outputs: int, key: PRNGKeyArray
-    ) -> None:
-        self.module = factory(jax.eval_shape(_one_array, example).shape[1:], outputs, key)
-        if not any(map(eqx.is_inexact_array, jax.tree.leaves(self.module))):
-            raise InputError("The network has no weights that JAX can see. Use an equinox.Module.")
-        if (shape := jax.eval_shape(lambda: self(example)).shape[1:]) != (outputs,):
-            raise InputError(f"The network's output has shape {shape}, and must be ({outputs},).")
-
-    def __call__(self, inputs: Inputs) -> Float[Array, "rows outputs"]:
-        return jax.vmap(self.module)(_one_array(inputs))
-
-
 def _with_grids(grids: tuple[Grid, ...], inputs: Inputs) -> Inputs:
     """With each grid moved from the vector to the images."""
     vector, images = inputs
@@ -167,11 +144,6 @@ def _features(encoders: tuple[Convolutions, ...], inputs: Inputs) -> Float[Array
     else:
         seen = [_flatten(_brightness(image)) for image in inputs.images]
     return jnp.concatenate([x for x in (inputs.vector, *seen) if x.shape[-1]], axis=-1)
-
-
-def _one_array(inputs: Inputs) -> Float[Array, "rows ..."]:
-    lone_image = len(inputs.images) == 1 and inputs.vector.shape[-1] == 0
-    return _brightness(inputs.images[0]) if lone_image else _features((), inputs)
 
 
 def _brightness(image: UInt8[Array, "*shape"]) -> Float[Array, "*shape"]:

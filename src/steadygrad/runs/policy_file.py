@@ -9,7 +9,8 @@ import numpy as np
 
 from steadygrad.errors import InputError
 from steadygrad.policies.agent import Agent, Architecture
-from steadygrad.policies.networks import NAMED_NETWORKS, NetworkFactory
+from steadygrad.policies.networks import NAMED_NETWORKS
+from steadygrad.policies.user_networks import NetworkFactory
 from steadygrad.randomness import as_key
 from steadygrad.runs.files import pack_arrays, read_arrays, write_atomically
 from steadygrad.runs.migrations import FORMAT, migrate_architecture
