@@ -13,12 +13,14 @@ import jax.numpy as jnp
 import jax2onnx
 import numpy as np
 import onnx_ir as ir
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array
 from onnx_ir.passes import common as passes
 
 from steadygrad.commands.export.onnx_ports import BATCH, Port, Ports
 from steadygrad.errors import RunError
 from steadygrad.policies.agent import Agent
+from steadygrad.policies.user_networks import FlaxModule
 from steadygrad.spaces.parts import Part
 from steadygrad.spaces.task import Task
 from steadygrad.user_code.loading import headline
@@ -56,6 +58,7 @@ def to_onnx(agent: Agent, greedy: bool) -> ir.Model:
 
 def _convert(agent: Agent, greedy: bool) -> ir.Model:
     """From the stored forms of the observation, the mask and the noise, to the command."""
+    agent = jax.tree.map(_without_flax, agent, is_leaf=lambda x: isinstance(x, FlaxModule))
     task = agent.actor.task
     noise = None if greedy else np.zeros((1, task.noise_size), np.float32)
     examples, nesting = jax.tree.flatten((task.blank_observation(1), task.blank_mask(1), noise))
@@ -78,6 +81,14 @@ def _convert(agent: Agent, greedy: bool) -> ir.Model:
     finally:
         vars(jnp).update(unpatched)  # it leaves its own, stricter `cumsum` behind
         jax.clear_caches()  # of traces that were made while jax2onnx had patched JAX
+
+
+def _without_flax(node: Any) -> Any:
+    """Trace a Flax module to JAX primitives: jax2onnx's own Flax layers fail under `vmap`."""
+    if not isinstance(node, FlaxModule):
+        return node
+    jaxpr = jax.make_jaxpr(lambda x: node(x))(np.zeros(node.input_shape, np.float32))
+    return lambda x: jaxpr_as_fun(jaxpr)(x)[0]
 
 
 class _Nodes:
