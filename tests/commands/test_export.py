@@ -18,7 +18,7 @@ from steadygrad.spaces.task import Task
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("jax2onnx")
 
-WITHOUT_US = """
+WITHOUT_JAX = """
 import sys, numpy, onnxruntime
 model, feed = onnxruntime.InferenceSession("policy.onnx"), numpy.load("feed.npz")
 batch = model.run(None, dict(feed))
@@ -103,7 +103,7 @@ def test_a_process_without_jax_gets_the_same_actions(case, untrained_run):
         mask[:, task.actions.option_starts] = True
     names = [port.name for port in result.ports.inputs]
     np.savez("feed.npz", **dict(zip(names, [*arrays, mask], strict=False)))
-    process = subprocess.run([sys.executable, "-c", WITHOUT_US], capture_output=True, text=True)
+    process = subprocess.run([sys.executable, "-c", WITHOUT_JAX], capture_output=True, text=True)
     assert (process.returncode, process.stderr) == (0, "")
 
     got = list(np.load("actions.npz").values())
@@ -125,10 +125,8 @@ def test_a_sampling_model_draws_from_the_policys_distribution(untrained_run):
     export(run, out="new/policy.onnx")
     onnxruntime.set_seed(1)
     model, rows = onnxruntime.InferenceSession("new/policy.onnx"), 40_000
-    observation, mask = (
-        np.ones((rows, 4), np.float32),
-        np.tile([True, True, False, True], (rows, 1)),
-    )
+    observation = np.ones((rows, 4), np.float32)
+    mask = np.tile([True, True, False, True], (rows, 1))
     feed = {"observation": observation, "action_mask": mask}
     choice, free, narrow = model.run(["action.0", "action.1", "action.2"], feed)
 

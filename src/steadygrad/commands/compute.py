@@ -1,7 +1,6 @@
-"""The arithmetic of training, for your own lists and arrays. Time is the first axis."""
+"""Returns and advantages for your own lists and arrays. Time is the first axis."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +12,8 @@ from steadygrad.estimators.gae import gae
 from steadygrad.estimators.returns import discounted_sum, location_and_scale
 
 Sequence = Float64[np.ndarray, "time *envs"]
-SHORTEST_PADDING = 256
-BLOCK = 2**16 - 1  # steps; with the sum that is carried in, it needs no padding
+SHORTEST_PADDED_BLOCK = 256
+BLOCK = 2**16 - 1  # steps; one more, for the sum of all later ones, makes a power of two
 
 
 def compute_returns(
@@ -34,15 +33,15 @@ def compute_returns(
     """
     rewards = _numbers("rewards", rewards)
     ended = _flags("dones", dones, rewards) | (reset_at_reward & (rewards != 0))
-    return _summed(_returns, [rewards, ended], _fraction("gamma", gamma))
+    return _sum_backward(_returns, [rewards, ended], _fraction("gamma", gamma))
 
 
 def compute_advantages(
     returns: ArrayLike, values: ArrayLike | None = None, normalize: bool = True
 ) -> Sequence:
-    """The returns less the values or, without values, less their own mean.
+    """The returns minus the values or, without values, minus their own mean.
 
-    `normalize` then gives them mean 0 and population deviation 1.
+    `normalize` then gives them mean 0 and population standard deviation 1.
 
     >>> compute_advantages([2, 4, 9], normalize=False)
     array([-3., -1.,  4.])
@@ -81,40 +80,30 @@ def compute_gae(
         _flags("terminated", terminated, rewards),
         _flags("truncated", truncated, rewards),
     ]
-    return _summed(_gae, sequences, _fraction("gamma", gamma), _fraction("lam", lam))
+    return _sum_backward(_gae, sequences, _fraction("gamma", gamma), _fraction("lam", lam))
 
 
 _gae = jax.jit(gae)
 _returns = jax.jit(lambda rewards, ended, gamma: discounted_sum(rewards, gamma, ended))
 
 
-def _summed(function: Callable[..., Any], sequences: list[np.ndarray], *scalars: Any) -> Sequence:
-    """A sum backward in time, block by block, so that long inputs are not copied whole.
+def _sum_backward(function: Callable, sequences: list[np.ndarray], *scalars: float) -> Sequence:
+    """Apply a discounted sum in float64, a block at a time so that no long input is copied whole.
 
-    The sum of all that follows a block enters it as the reward of one more step.
+    Each new length would compile again, so a block is padded with zeros to a power of two.
     """
-    rewards, *others = sequences
-    if len(rewards) <= BLOCK:
-        return _padded(function, sequences, *scalars)
-    sums = np.zeros((len(rewards) + 1, *rewards.shape[1:]))
-    for start in reversed(range(0, len(rewards), BLOCK)):
-        end = min(start + BLOCK, len(rewards))
-        block = [np.concatenate([rewards[start:end], sums[end : end + 1]])]
-        block += [np.concatenate([x[start:end], np.zeros_like(x[:1])]) for x in others]
-        sums[start:end] = _padded(function, block, *scalars)[:-1]
+    time, *envs = sequences[0].shape
+    sums = np.zeros((time + 1, *envs))
+    for start in reversed(range(0, time, BLOCK)):
+        steps = min(BLOCK, time - start)
+        length, end = max(SHORTEST_PADDED_BLOCK, 1 << (steps - 1).bit_length()), start + steps
+        block = [np.zeros((length, *envs), x.dtype) for x in sequences]
+        for padded, sequence in zip(block, sequences, strict=True):
+            padded[:steps] = sequence[start:end]
+        block[0][steps : steps + 1] = sums[end]  # all later steps enter as one more reward
+        with jax.enable_x64(True):
+            sums[start:end] = np.asarray(function(*block, *scalars))[:steps]
     return sums[:-1]
-
-
-def _padded(function: Callable[..., Any], sequences: list[np.ndarray], *scalars: Any) -> Sequence:
-    """Each new length would compile again, so zeros, which change nothing, fill out a few sizes."""
-    time = len(sequences[0])
-    grain = max(SHORTEST_PADDING, 1 << max(time.bit_length() - 1, 0))
-    length = max(-(-time // grain), 1) * grain
-    padded = [np.zeros((length, *x.shape[1:]), x.dtype) for x in sequences]
-    for longer, sequence in zip(padded, sequences, strict=True):
-        longer[:time] = sequence
-    with jax.enable_x64(True):
-        return np.asarray(function(*padded, *scalars))[:time].copy()
 
 
 def _numbers(name: str, value: ArrayLike, like: np.ndarray | None = None) -> Sequence:
@@ -127,9 +116,8 @@ def _numbers(name: str, value: ArrayLike, like: np.ndarray | None = None) -> Seq
     if array.ndim == 0:
         raise InputError(f"{name} must be a sequence with time first, not {value!r}.")
     if not np.isfinite(array).all():
-        raise InputError(
-            f"{name} is NaN or infinite at step {np.argwhere(~np.isfinite(array))[0, 0]}."
-        )
+        step = np.argwhere(~np.isfinite(array))[0, 0]
+        raise InputError(f"{name} is NaN or infinite at step {step}.")
     return array
 
 

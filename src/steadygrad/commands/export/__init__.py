@@ -38,15 +38,13 @@ def export(
     for module in ("onnxruntime", "jax2onnx"):
         import_extra(module, "onnx", "export")
 
-    import onnx_ir
-
     from steadygrad.commands.export.onnx_check import verify
     from steadygrad.commands.export.onnx_graph import to_onnx
     from steadygrad.commands.export.onnx_ports import Ports
     from steadygrad.commands.export.result import Export
     from steadygrad.runs.files import write_atomically, writing
 
-    content = onnx_ir.to_proto(to_onnx(policy.agent, greedy)).SerializeToString()
+    content = to_onnx(policy.agent, greedy)
     difference = verify(content, policy.agent, greedy)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

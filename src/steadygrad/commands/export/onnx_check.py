@@ -7,7 +7,6 @@ import onnxruntime
 from jaxtyping import Array, Bool, Float, Shaped
 
 from steadygrad.commands.export.onnx_graph import NOISE
-from steadygrad.commands.export.onnx_ports import Ports
 from steadygrad.errors import RunError
 from steadygrad.policies.actions import by_choice
 from steadygrad.policies.agent import Agent, Decision
@@ -15,6 +14,7 @@ from steadygrad.policies.flat import Flat
 from steadygrad.policies.observations import from_origins
 from steadygrad.spaces.layout import Arrays, Layout
 from steadygrad.spaces.parts import Part
+from steadygrad.spaces.task import Task
 
 ROWS = 64
 TOLERANCE = 1e-5  # of a Box's range
@@ -22,18 +22,15 @@ NEAR_TIE = 1e-4  # rounding may swap two options whose scores are this close
 
 
 def verify(content: bytes, agent: Agent, greedy: bool) -> float:
-    """The largest difference in a continuous action, as a share of its range, or an error."""
+    """Return the largest error in a continuous action, as a fraction of its range, or raise."""
     task, rng = agent.actor.task, np.random.default_rng(0)
     observation = _observations(agent, rng)
     mask = _masks(task.actions, rng) if task.masked else None
-    fed = [*observation, *([] if mask is None else [mask])]
-    together, alone = _run(content, Ports.from_task(task), greedy, fed)
-
-    # The batch's first row is there twice, so that one compiled call serves for both runs.
-    outputs = [np.concatenate(pair) for pair in zip(together, alone, strict=True)]
+    outputs = _run(content, greedy, observation if mask is None else [*observation, mask])
     noise = np.zeros((ROWS + 1, task.noise_size), np.float32) if greedy else outputs.pop()
     stored = task.observations.split(task.observations.nest(observation), batch_ndim=1)
     stored = from_origins(task.observations, jax.device_get(agent.normalizers.origins), stored)
+    # The first row is there twice, as in `outputs`, so that one compiled call checks both runs.
     rows = jax.tree.map(lambda x: np.concatenate([x, x[:1]]), (stored, mask))
     with jax.default_matmul_precision("highest"):
         decision, scores = jax.device_get(_decide(Flat.from_tree(agent), *rows, noise))
@@ -41,7 +38,7 @@ def verify(content: bytes, agent: Agent, greedy: bool) -> float:
     differences, picks = [0.0], []
     for part, got, command in zip(task.actions.parts, outputs, decision.command, strict=True):
         if part.kind == "box":
-            differences.append(_difference(part, got, command, task.largest_bound))
+            differences.append(_difference(part, got, command, task))
         else:
             picks.append(got.reshape(len(got), -1) - np.array([part.low]))
     if not (worst := float(np.max(differences))) <= TOLERANCE:
@@ -58,33 +55,32 @@ def verify(content: bytes, agent: Agent, greedy: bool) -> float:
 def _decide(
     flat: Flat[Agent], observation: Arrays, mask: Array | None, noise: Float[Array, "rows noise"]
 ) -> tuple[Decision, Float[Array, "rows choices options"]]:
-    """The decision, and the scores of which each choice took the highest."""
+    """The decision, and the Gumbel-perturbed log-probabilities whose argmax it took."""
     task, decision = flat.tree.actor.task, flat.tree.decide(observation, mask, noise)  # type: ignore[arg-type]
     gumbel = by_choice(task, noise[:, task.dimensions :], 0)
     return decision, decision.policy.log_probabilities + gumbel
 
 
-def _run(
-    content: bytes, ports: Ports, greedy: bool, inputs: list[Shaped[np.ndarray, "rows ..."]]
-) -> list[Arrays]:
-    """The outputs for the batch and for its first row alone, with any noise drawn as the last."""
+def _run(content: bytes, greedy: bool, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """Each output for the batch, then for its first row run alone. Any noise is the last output."""
     model = onnx.load_from_string(content)
     if not greedy:
         model.graph.output.add(name=NOISE)
-    batch = {port.name: array for port, array in zip(ports.inputs, inputs, strict=True)}
+    batch = {port.name: array for port, array in zip(model.graph.input, inputs, strict=True)}
     first = {name: array[:1] for name, array in batch.items()}
     try:
         onnx.checker.check_model(content)
         runtime = onnxruntime.InferenceSession(
             model.SerializeToString(), providers=["CPUExecutionProvider"]
         )
-        return [runtime.run(None, feed) for feed in (batch, first)]
+        pairs = zip(runtime.run(None, batch), runtime.run(None, first), strict=True)
     except Exception as error:
         raise _failed(f"onnxruntime cannot run it ({error})") from error
+    return [np.concatenate(pair) for pair in pairs]
 
 
 def _observations(agent: Agent, rng: np.random.Generator) -> list[Shaped[np.ndarray, "rows ..."]]:
-    """Members of the space, with numbers spread as those that the normaliser has seen."""
+    """Random observations, with the mean and scale that the normaliser has seen."""
     layout, moments = agent.actor.task.observations, agent.normalizers.observations
     numbers = rng.standard_normal((ROWS, sum(p.size for p in layout.parts if p.kind == "box")))
     if moments is not None:
@@ -108,19 +104,16 @@ def _masks(layout: Layout, rng: np.random.Generator) -> Bool[np.ndarray, "rows o
 
 
 def _difference(
-    part: Part,
-    got: Shaped[np.ndarray, "rows ..."],
-    command: Shaped[Array, "rows ..."],
-    largest_bound: float,
+    part: Part, got: Shaped[np.ndarray, "rows ..."], command: Shaped[Array, "rows ..."], task: Task
 ) -> float:
-    """The largest gap, as a share of the range, beyond what the dtypes cannot resolve."""
+    """The largest error beyond the dtypes' rounding, as a fraction of the action's range."""
     wanted = np.clip(np.asarray(command, np.float64), *part.bounds)
     span = np.subtract(part.high, part.low).reshape(part.shape)
-    real = (span > 0) & part.has_range(largest_bound).reshape(part.shape)
-    span = np.where(real, span, 2 * np.maximum(abs(wanted), 1))
+    bounded = (span > 0) & part.has_range(task.largest_bound).reshape(part.shape)
+    span = np.where(bounded, span, 2 * np.maximum(abs(wanted), 1))
     rounding = np.spacing(abs(got)) if got.dtype.kind == "f" else 0.5
-    gap = abs(got - wanted) - rounding - np.spacing(abs(command))
-    return float(np.max(gap / span, initial=0))
+    error = abs(got - wanted) - rounding - np.spacing(abs(command))
+    return float(np.max(error / span, initial=0))
 
 
 def _failed(problem: str) -> RunError:

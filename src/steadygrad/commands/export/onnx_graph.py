@@ -1,10 +1,11 @@
 """An agent as an ONNX model.
 
-jax2onnx converts `Agent.decide`. What a policy leaves to NumPy becomes a few nodes around that:
-the spaces' own dtypes, which may have 64 bits, and the random numbers.
+jax2onnx converts `Agent.decide`. Nodes are added around that for what `Policy` does in NumPy:
+casting from and to the spaces' dtypes, which may have 64 bits, and drawing the noise.
 """
 
 import json
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
@@ -17,7 +18,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array
 from onnx_ir.passes import common as passes
 
-from steadygrad.commands.export.onnx_ports import BATCH, Port, Ports
+from steadygrad.commands.export.onnx_ports import BATCH, Ports
 from steadygrad.errors import RunError
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.user_networks import FlaxModule
@@ -29,35 +30,36 @@ OPSET = 21
 NOISE = "noise"  # the name of a sampling model's random numbers, which are internal
 
 
-def to_onnx(agent: Agent, greedy: bool) -> ir.Model:
+def to_onnx(agent: Agent, greedy: bool) -> bytes:
+    """The contents of the .onnx file."""
     task, model = agent.actor.task, _convert(agent, greedy)
     graph, ports, nodes = model.graph, Ports.from_task(task), _Nodes(model.graph)
 
-    inputs = [ir.val(port.name, _type(port.dtype), _shape(port)) for port in ports.inputs]
+    inputs = [ir.val(port.name, _type(port.dtype), ir.Shape(port.shape)) for port in ports.inputs]
     shifted = list(inputs)
     for index, origin in enumerate(agent.normalizers.origins or ()):
         if origin is not None:  # as `observations.from_origins`
-            wide = nodes.cast(inputs[index], ir.DataType.DOUBLE)
-            shifted[index] = nodes("Sub", wide, np.asarray(origin, np.float64))
-    readings = [nodes.cast(raw, old.dtype) for raw, old in zip(shifted, graph.inputs, strict=False)]
+            as_float64 = nodes.cast(inputs[index], ir.DataType.DOUBLE)
+            shifted[index] = nodes("Sub", as_float64, np.asarray(origin, np.float64))
+    cast = [nodes.cast(raw, old.dtype) for raw, old in zip(shifted, graph.inputs, strict=False)]
     if not greedy:
-        readings.append(_draw_noise(nodes, task, inputs[0]))
-    ir.convenience.replace_all_uses_with(list(graph.inputs), readings)
+        cast.append(_draw_noise(nodes, task, inputs[0]))
+    ir.convenience.replace_all_uses_with(list(graph.inputs), cast)
     graph.inputs[:] = inputs
 
     for index, (part, port) in enumerate(zip(task.actions.parts, ports.outputs, strict=True)):
         action = graph.outputs[index] = _restore(nodes, part, graph.outputs[index])
-        action.name, action.dtype, action.shape = port.name, _type(port.dtype), _shape(port)
+        action.name, action.dtype, action.shape = port.name, _type(port.dtype), ir.Shape(port.shape)
 
     model.producer_name, model.producer_version = "steadygrad", version("steadygrad")
-    model.metadata_props["steadygrad"] = json.dumps({"greedy": greedy, **ports.to_json()})
-    for tidy in (passes.TopologicalSortPass, passes.RemoveUnusedNodesPass, passes.NameFixPass):
-        tidy()(model)
-    return model
+    model.metadata_props["steadygrad"] = json.dumps({"greedy": greedy, **asdict(ports)})
+    for cleanup in (passes.TopologicalSortPass, passes.RemoveUnusedNodesPass, passes.NameFixPass):
+        cleanup()(model)
+    return ir.to_proto(model).SerializeToString()
 
 
 def _convert(agent: Agent, greedy: bool) -> ir.Model:
-    """From the stored forms of the observation, the mask and the noise, to the command."""
+    """The model of `Agent.decide` alone: from an observation, a mask and noise to the action."""
     agent = jax.tree.map(_without_flax, agent, is_leaf=lambda x: isinstance(x, FlaxModule))
     task = agent.actor.task
     noise = None if greedy else np.zeros((1, task.noise_size), np.float32)
@@ -76,8 +78,7 @@ def _convert(agent: Agent, greedy: bool) -> ir.Model:
         with jax.numpy_rank_promotion("allow"):
             return jax2onnx.to_onnx(decide, shapes, None, "policy", OPSET, return_mode="ir")
     except Exception as error:
-        problem = headline(error)
-        raise RunError(f"The network cannot be converted to ONNX: {problem}") from error
+        raise RunError(f"The network cannot be converted to ONNX: {headline(error)}") from error
     finally:
         vars(jnp).update(unpatched)  # it leaves its own, stricter `cumsum` behind
         jax.clear_caches()  # of traces that were made while jax2onnx had patched JAX
@@ -109,16 +110,16 @@ class _Nodes:
 
 
 def _draw_noise(nodes: _Nodes, task: Task, batch: ir.Value) -> ir.Value:
-    """As `actions.draw_noise`, from the runtime's own generator."""
+    """Gaussian and Gumbel noise as in `actions.draw_noise`, from the runtime's own generator."""
     rows, pieces = nodes("Shape", batch, end=1), []
 
-    def blank(columns: int) -> ir.Value:
+    def zeros(columns: int) -> ir.Value:
         return nodes("ConstantOfShape", nodes("Concat", rows, np.array([columns]), axis=0))
 
     if task.dimensions:
-        pieces.append(nodes("RandomNormalLike", blank(task.dimensions)))
+        pieces.append(nodes("RandomNormalLike", zeros(task.dimensions)))
     if task.actions.options:
-        uniform = nodes("RandomUniformLike", blank(task.actions.options))
+        uniform = nodes("RandomUniformLike", zeros(task.actions.options))
         # At 0 or 1 the noise would be infinite, and could outweigh a mask.
         uniform = nodes("Clip", uniform, np.float32(2**-32), np.float32(1 - 2**-24))
         pieces.append(nodes("Neg", nodes("Log", nodes("Neg", nodes("Log", uniform)))))
@@ -127,18 +128,14 @@ def _draw_noise(nodes: _Nodes, task: Task, batch: ir.Value) -> ir.Value:
     return noise
 
 
-def _restore(nodes: _Nodes, part: Part, command: ir.Value) -> ir.Value:
-    """As `Part.restore`. A float32 Box is already within its bounds."""
+def _restore(nodes: _Nodes, part: Part, action: ir.Value) -> ir.Value:
+    """Clip, round and cast an action as `Part.restore` does. A float32 Box is already clipped."""
     if part.kind == "box" and part.dtype != "float32":
         low, high = part.bounds
-        command = nodes("Min", nodes("Max", nodes.cast(command, ir.DataType.DOUBLE), low), high)
-        command = command if part.dtype.startswith("float") else nodes("Round", command)
-    return nodes.cast(command, _type(part.dtype))
+        action = nodes("Min", nodes("Max", nodes.cast(action, ir.DataType.DOUBLE), low), high)
+        action = action if part.dtype.startswith("float") else nodes("Round", action)
+    return nodes.cast(action, _type(part.dtype))
 
 
 def _type(dtype: str) -> ir.DataType:
     return ir.DataType.from_numpy(np.dtype(dtype))
-
-
-def _shape(port: Port) -> ir.Shape:
-    return ir.Shape(port.shape)

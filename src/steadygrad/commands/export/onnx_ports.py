@@ -1,7 +1,7 @@
 """The inputs and outputs of an exported policy."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 from steadygrad.spaces.layout import Layout
 from steadygrad.spaces.task import Task
@@ -11,6 +11,8 @@ BATCH = "batch"
 
 @dataclass(frozen=True)
 class Port:
+    """One input or output of the model."""
+
     name: str
     dtype: str
     shape: tuple[str | int, ...]
@@ -25,13 +27,11 @@ class Ports:
 
     @classmethod
     def from_task(cls, task: Task) -> Self:
-        shape = BATCH, task.actions.options
-        mask = Port("action_mask", "bool", shape, None, "true for each legal option, in order")
-        inputs = _ports("observation", task.observations) + [mask] * task.masked
+        inputs, shape = _ports("observation", task.observations), (BATCH, task.actions.options)
+        if task.masked:
+            meaning = "true for each legal option, in order"
+            inputs.append(Port("action_mask", "bool", shape, None, meaning))
         return cls(inputs, _ports("action", task.actions))
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def _ports(role: str, layout: Layout) -> list[Port]:

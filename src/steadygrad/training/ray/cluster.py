@@ -1,11 +1,11 @@
-"""Runs as tasks on a Ray cluster. Its nodes need share no disk with this computer."""
+"""Runs as tasks on a Ray cluster. Its nodes need not share a disk with this computer."""
 
 import os
 import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,12 +18,14 @@ from steadygrad.training.hooks import Hooks
 from steadygrad.training.ray import node
 from steadygrad.training.run_spec import RunSpec
 
-ANSWER_SECONDS, JOIN_SECONDS = 5, 20
+CONNECT_SECONDS, JOIN_SECONDS = 5, 20
 RETRIES = 5  # after a lost node, a crashed process or a kill for lack of memory
 FIRST_PAUSE_SECONDS = 1.0  # it doubles, so that other runs have time to free their memory
 
 
 class Cluster(Placement):
+    """Sends each run's files to a node, and stores the files that come back."""
+
     def __init__(self, ray: Any) -> None:
         self.ray = ray
         self._task = ray.remote(
@@ -32,14 +34,14 @@ class Cluster(Placement):
             # A task has asked for no GPU, but its JAX would reserve most of any that it saw.
             runtime_env={"env_vars": {"JAX_PLATFORMS": "cpu"}},
         )(node.train)
-        self._parcels: dict[RunSpec, Any] = {}
+        self._packed: dict[RunSpec, Any] = {}
 
     def prepare(self, jobs: list[Job], pending: list[Job]) -> list[Wave]:
         specs = dict.fromkeys(job.spec for job in pending)
         for spec in specs:
-            if spec.has_users_code:  # its mistakes are best shown here, and once
+            if spec.has_users_code:  # trace it, to report its mistakes only once
                 list(spec.lower(spec.engine(0, cores=1, alone=False)))
-        self._parcels = {spec: self.ray.put(node.Parcel.from_spec(spec)) for spec in specs}
+        self._packed = {spec: self.ray.put(node.PackedSpec.from_spec(spec)) for spec in specs}
         return [Wave(pending, machine.most_open_runs())]
 
     def train(self, job: Job, folder: RunFolder, hooks: Hooks) -> None:
@@ -47,8 +49,8 @@ class Cluster(Placement):
             return
         with folder.locked():
             logging = {"log_every": hooks.log_every, "tensorboard": hooks.tensorboard}
-            parcel, files = self._parcels[job.spec], folder.contents()
-            result = self._run(hooks, parcel, job.seed, files, logging, version("steadygrad"))
+            spec, files = self._packed[job.spec], folder.contents()
+            result = self._run(hooks, spec, job.seed, files, logging, version("steadygrad"))
             if result is None:
                 return
             files, problem = result
@@ -61,8 +63,8 @@ class Cluster(Placement):
 
     def _run(self, hooks: Hooks, *arguments: Any) -> tuple[Files, RunError | None] | None:
         """What `node.train` returns on some node, or None if the command is stopping."""
-        errors, retries = self.ray.exceptions, 0
-        while True:
+        errors = self.ray.exceptions
+        for retries in range(RETRIES + 1):
             task = self._task.remote(*arguments)
             while not self.ray.wait([task], timeout=1)[0]:
                 if hooks.stopping.is_set():
@@ -73,12 +75,11 @@ class Cluster(Placement):
             except errors.RayError as error:
                 final = isinstance(error, errors.RayTaskError | errors.TaskCancelledError)
                 if final or retries == RETRIES:
-                    raise RunError(
-                        f"The cluster could not train it: {self._cause(error)}"
-                    ) from error
+                    cause = self._cause(error)
+                    raise RunError(f"The cluster could not train it: {cause}") from error
             if hooks.stopping.wait(FIRST_PAUSE_SECONDS * 2**retries):
-                return None
-            retries += 1
+                break
+        return None
 
     def _cause(self, error: Exception) -> str:
         if isinstance(error, self.ray.exceptions.OutOfMemoryError):
@@ -90,37 +91,33 @@ class Cluster(Placement):
 def connected(address: str) -> Iterator[Cluster]:
     """Join the cluster, unless the program has already joined one. This never starts a cluster."""
     if address != "auto":
-        _knock(address)
+        _check_address(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     ray = import_extra("ray", "ray", "--ray")
-    if ray.is_initialized():
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            _join(ray, address)
+            stack.callback(ray.shutdown)
         yield Cluster(ray)
-        return
-    _join(ray, address)
-    try:
-        yield Cluster(ray)
-    finally:
-        ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray itself would try a dead address for minutes."""
+def _check_address(address: str) -> None:
+    """Raise unless something listens at the address. Ray itself would keep trying for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.scheme not in ("", "ray") or not parts.hostname or not parts.port:
             raise ValueError
-        socket.create_connection((parts.hostname, parts.port), ANSWER_SECONDS).close()
+        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
     except ValueError:
-        raise InputError(
-            f"--ray takes HOST:PORT, ray://HOST:PORT or auto, not {address}."
-        ) from None
+        forms = "HOST:PORT, ray://HOST:PORT or auto"
+        raise InputError(f"--ray takes {forms}, not {address}.") from None
     except OSError as error:
-        raise InputError(
-            f"No Ray cluster answers at {address}: {error.strerror or error}."
-        ) from None
+        reason = error.strerror or error
+        raise InputError(f"No Ray cluster answers at {address}: {reason}.") from None
 
 
 def _join(ray: Any, address: str) -> None:
+    """Call `ray.init` in a thread, because it has no timeout of its own."""
     joined: Future[Any] = Future()
 
     def join() -> None:

@@ -1,4 +1,4 @@
-"""What travels to a cluster's node, and what runs there."""
+"""What is sent to a cluster's node, and the task that runs tlocal."""
 
 import atexit
 import shutil
@@ -20,27 +20,20 @@ from steadygrad.training.run_spec import RunSpec
 from steadygrad.user_code import shipping
 
 
-class Parcel(NamedTuple):
-    """An arm stays pickled until the user's modules, to which it refers, are in place."""
+class PackedSpec(NamedTuple):
+    """A RunSpec and the user's modules, which a node must install before it can unpickle it."""
 
     modules: tuple[shipping.Module, ...]
-    spec: bytes
+    pickled: bytes
 
     @classmethod
-    def from_spec(cls, spec: RunSpec) -> "Parcel":
-        # Instances that share state still get a process each.
+    def from_spec(cls, spec: RunSpec) -> "PackedSpec":
+        # No worker processes, unless the environments share state and so need one each.
         workers = None if spec.environment.usual_envs else 0
         environment = replace(spec.environment, code=(), workers=workers)
-        parts = (
-            environment,
-            spec.recipe,
-            spec.budget,
-            spec.warm_start,
-            spec.eval_episodes,
-            spec.asked,
-        )
+        rest = spec.recipe, spec.budget, spec.warm_start, spec.eval_episodes, spec.asked
         try:
-            pickled = cloudpickle.dumps(parts)
+            pickled = cloudpickle.dumps((environment, *rest))
         except Exception as error:
             raise InputError(
                 f"{environment.source.name} or {spec.recipe} cannot be sent to the cluster "
@@ -50,28 +43,28 @@ class Parcel(NamedTuple):
 
 
 def train(
-    parcel: Parcel, seed: int, files: Files, logging: dict[str, Any], expected_version: str
+    packed: PackedSpec, seed: int, files: Files, logging: dict[str, Any], expected_version: str
 ) -> tuple[Files, RunError | None]:
-    """Take a run folder's contents as far as they go, and return them with any failure."""
+    """Train from a run folder's files, and return its new files with any error."""
     if (installed := version("steadygrad")) != expected_version:
         raise RunError(f"a node has steadygrad {installed}, not {expected_version}.")
-    job, here, problem = Job(_unpacked(parcel), seed, Path()), Local(cores=1), None
+    job, local, problem = Job(_unpack(packed), seed, Path()), Local(cores=1), None
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
         folder.store(files)
-        here.prepare([job], [job])
+        local.prepare([job], [job])
         try:
-            here.train(job, folder, Hooks(**logging))
+            local.train(job, folder, Hooks(**logging))
         except Exception as error:  # the user's own exceptions may not survive pickling
             problem = (DivergedError if isinstance(error, DivergedError) else RunError)(str(error))
         return folder.contents(), problem
 
 
 @lru_cache(maxsize=32)
-def _unpacked(parcel: Parcel) -> RunSpec:
-    """Ray gives one process many tasks, and the later ones then compile nothing."""
-    _install(parcel.modules)
-    return RunSpec.assembled(*cloudpickle.loads(parcel.spec))
+def _unpack(packed: PackedSpec) -> RunSpec:
+    """The RunSpec. It is cached, so that a process's later tasks compile nothing."""
+    _install(packed.modules)
+    return RunSpec.assembled(*cloudpickle.loads(packed.pickled))
 
 
 @lru_cache
