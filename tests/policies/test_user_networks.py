@@ -28,9 +28,18 @@ def build(factory, inputs=INPUTS):
     return UserNetwork(factory, inputs, 2, jax.random.key(0))
 
 
+class Scale(nnx.Module):
+    def __init__(self):
+        self.factor = jnp.full(4, 0.5)
+
+    def __call__(self, x):
+        return self.factor * x
+
+
 def nnx_network(shape, outputs, key, dropout=False, batch_norm=False):
     rngs = nnx.Rngs(key)
     return nnx.Sequential(
+        Scale(),
         nnx.Linear(shape[0], 8, kernel_init=nnx.initializers.orthogonal(), rngs=rngs),
         nnx.BatchNorm(8, use_running_average=not batch_norm, rngs=rngs),
         nnx.Dropout(0.5, deterministic=not dropout, rngs=rngs),

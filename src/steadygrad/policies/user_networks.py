@@ -73,6 +73,12 @@ def _is_module_of(library: str, module: Any) -> bool:
 def _from_nnx(module: Any, x: Float[Array, "..."]) -> FlaxModule:
     from flax import nnx
 
+    # Under `jit`, NNX takes a bare array attribute for a static setting, and the tracer would leak.
+    for _, layer in nnx.iter_modules(module):
+        for name, value in list(vars(layer).items()):
+            if isinstance(value, jax.Array):
+                setattr(layer, name, nnx.data(value))
+
     # NNX changes variables in place and raises nothing, so look for a change in a trial call.
     trial = nnx.clone(module)
     state = nnx.state(trial, nnx.Not(nnx.Param))
