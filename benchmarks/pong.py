@@ -6,56 +6,53 @@ and the clock starts with the process.
 
 import argparse
 import csv
+import json
 import os
-import signal
-import subprocess
 import sys
-import time
 import tomllib
 from pathlib import Path
 
 import numpy as np
+from harness import command
 from results import write
 
-from steadygrad.runs.folder import RunFolder
-
-GAMES, MARKS = 20, (0, 15, 18)
+GAMES, THRESHOLDS = 20, (0, 15, 18)
 
 
-def scores(history):
-    if len(history.returns) < GAMES:
-        return np.array([-21.0])
-    return np.convolve(history.returns, np.ones(GAMES), "valid") / GAMES
+def scores(folder):
+    """The step at which each game from the 20th on ended, and the score by then."""
+    log = folder / "episodes.csv"
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []  # the last may be incomplete
+    games = list(csv.DictReader(lines))
+    if len(games) < GAMES:
+        return [0], np.array([-21.0])
+    means = np.convolve([float(game["return"]) for game in games], np.ones(GAMES), "valid") / GAMES
+    return [int(game["step"]) for game in games[GAMES - 1 :]], means
 
 
 def timed(config, seed, minutes, until):
-    folder = RunFolder(Path(tomllib.loads(config.read_text())["out"], f"seed-{seed}"))
-    if folder.path.exists():
-        sys.exit(f"{folder.path} exists, and a continued run cannot be timed.")
-    command = "-m", "steadygrad", "train", "--config", config, "--seed", str(seed)
-    began, process = time.monotonic(), subprocess.Popen([sys.executable, *command])
-    reached, stopping = {}, False
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        time.sleep(1)
-        seconds = round(time.monotonic() - began)
-        if not folder.episodes_file.exists():
-            continue
-        history = folder.history()
-        for mark in MARKS:
-            if (above := np.flatnonzero(scores(history) > mark)).size:
-                reached.setdefault(mark, (seconds, history.steps[above[0] + GAMES - 1]))
-        if not stopping and (seconds >= 60 * minutes or until in reached):
-            os.kill(process.pid, signal.SIGTERM)
-            stopping = True
+    folder = Path(tomllib.loads(config.read_text())["out"], f"seed-{seed}")
+    if folder.exists():
+        sys.exit(f"{folder} exists, and a continued run cannot be timed.")
+    reached = {}
 
-    history = folder.history()
-    row = {"env": folder.settings["env"], "recipe": history.label, "seed": seed}
-    row |= {"cores": len(os.sched_getaffinity(0)), "megabytes": ended[2].ru_maxrss // 1024}
-    row |= {"seconds": seconds, "steps": history.steps_used, "games": len(history.returns)}
-    row |= {"last": scores(history)[-1], "best": scores(history).max()}
-    for mark in MARKS:
-        names = f"seconds_to_{mark}", f"steps_to_{mark}"
-        row |= zip(names, reached.get(mark, ("", "")), strict=True)
+    def done(seconds):
+        steps, means = scores(folder)
+        for threshold in THRESHOLDS:
+            if (above := np.flatnonzero(means > threshold)).size:
+                reached.setdefault(threshold, (round(seconds), steps[above[0]]))
+        return seconds >= 60 * minutes or until in reached
+
+    run = command("train", config=config, seed=seed, cwd=Path.cwd(), stop_when=done)
+    settings = json.loads((folder / "settings.json").read_text())
+    status, means = json.loads((folder / "status.json").read_text()), scores(folder)[1]
+    row = {"env": settings["env"], "recipe": settings["label"], "seed": seed}
+    row |= {"cores": len(os.sched_getaffinity(0)), "megabytes": int(run.megabytes)}
+    row |= {"seconds": round(run.seconds), "steps": status["steps"], "games": status["episodes"]}
+    row |= {"last": means[-1], "best": means.max()}
+    for threshold in THRESHOLDS:
+        names = f"seconds_to_{threshold}", f"steps_to_{threshold}"
+        row |= zip(names, reached.get(threshold, ("", "")), strict=True)
     return row
 
 
@@ -64,7 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("config", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--minutes", type=float, default=30)
-    parser.add_argument("--until", type=int, choices=MARKS, help="stop above this score")
+    parser.add_argument("--until", type=int, choices=THRESHOLDS, help="stop above this score")
     arguments = parser.parse_args()
     print(row := timed(**vars(arguments)))
     path = arguments.config.with_suffix(".csv")

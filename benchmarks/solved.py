@@ -1,8 +1,8 @@
 """Seconds to a solved policy, for the whole process: python benchmarks/solved.py [ENV...]
 
-steadygrad's clock runs until its command exits, and the policy must then reach the mark over 100
-episodes. A peer's clock stops the first time that it reaches the mark. A first run has an empty
-compilation cache. Run it on an idle machine.
+steadygrad's clock runs until its command exits, and the policy must then reach the threshold over
+100 episodes. A peer's clock stops the first time that it reaches the threshold. A first run has an
+empty compilation cache. Run it on an idle machine.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from statistics import median
 
 from harness import command, peer
 
-# The mark, and steadygrad's budget.
+# The mean return that counts as solved, and steadygrad's budget.
 TASKS = {
     "CartPole-v1": (475, 100_000),
     "Acrobot-v1": (-100, 100_000),
@@ -24,22 +24,22 @@ TASKS = {
 
 
 def ours(env, seed, cache):
-    mark, steps = TASKS[env]
+    threshold, steps = TASKS[env]
     with tempfile.TemporaryDirectory() as out:
         seconds = command("train", env, steps=steps, seed=seed, out=out, cache=cache).seconds
-        return seconds if command("eval", out).answer["mean"] >= mark else None
+        return seconds if command("eval", out).answer["mean"] >= threshold else None
 
 
-def theirs(script, name, env, seed, cache, **settings):
-    task = {"env": env, "seed": seed, "mark": TASKS[env][0], "began": time.time()}
-    return peer(script, name, cache, **task, **settings)
+def theirs(function, env, seed, cache, **settings):
+    task = {"env": env, "seed": seed, "threshold": TASKS[env][0], "began": time.time()}
+    return peer(function, cache, **task, **settings)
 
 
-PATIENCE = 150  # seconds, after which the slower peers are stopped
-zoo = partial(theirs, "sb3_solved", "sb3", patience=PATIENCE)
+TIMEOUT = 150  # seconds, after which the slower peers are stopped
+zoo = partial(theirs, "sb3_solved:seconds", timeout=TIMEOUT)
 SIDES = {
     "steadygrad": ours,
-    "rejax": partial(theirs, "rejax_solved", "rejax"),
+    "rejax": partial(theirs, "rejax_solved:seconds"),
     "sbx": partial(zoo, library="sbx"),
     "stable_baselines3": partial(zoo, library="stable_baselines3"),
 }
@@ -47,7 +47,7 @@ REPEATED = "steadygrad", "rejax"  # the others spend little of their time compil
 
 
 def first_and_repeat(side, env, seed):
-    """A run that does not solve the task takes for ever."""
+    """The seconds of each run, or infinity if it does not solve the task."""
     with tempfile.TemporaryDirectory() as cache:
         return [SIDES[side](env, seed, cache) or math.inf for _ in range(1 + (side in REPEATED))]
 

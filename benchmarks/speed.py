@@ -15,6 +15,7 @@ from harness import command, from_python, peer, process
 # The peers do not normalise by default, and keep a constant learning rate.
 PLAIN = "normalize_observations=false,normalize_rewards=false"
 FROM_PYTHON = "steadygrad from Python"
+BUSY = "support/busy_env.py"
 
 
 def ours(env, recipe, steps, seeds=1, python=False):
@@ -36,17 +37,22 @@ def ppo(sizes, entropy):
     return f"ppo:{listed},lr=3e-4,entropy={entropy},{PLAIN}"
 
 
+NARROW, WIDE = shape(4, 128, 4, 4), shape(64, 128, 8, 4)
+
+
 def beside_rejax(env, steps, sizes, seeds=1):
     return {
         "steadygrad": partial(ours, env, ppo(sizes, 0.01), steps, seeds),
         FROM_PYTHON: partial(ours, env, ppo(sizes, 0.01), steps, seeds, python=True),
-        "rejax": partial(peer, "rejax", env=env, steps=steps, seeds=seeds, **sizes),
+        "rejax": partial(
+            peer, "rejax_matched:steps_per_second", env=env, steps=steps, seeds=seeds, **sizes
+        ),
     }
 
 
 def sb3(library, algorithm, vector, env, steps, sizes):
     choice = {"library": library, "algorithm": algorithm, "vector": vector}
-    return partial(peer, "sb3", **choice, env=env, steps=steps, **sizes)
+    return partial(peer, "sb3_speed:with_an_mlp", **choice, env=env, steps=steps, **sizes)
 
 
 def beside_sb3(env, steps, peer_steps, sizes, libraries=("stable_baselines3", "sbx")):
@@ -58,16 +64,17 @@ def beside_sb3(env, steps, peer_steps, sizes, libraries=("stable_baselines3", "s
 
 
 def beside_the_simulator(env, steps):
+    alone = sys.executable, "support/envpool_alone.py", env, steps // 5
     return {
         "steadygrad": partial(ours, env, "ppo", steps),
-        "EnvPool alone": lambda: process(sys.executable, "bare.py", env, steps // 5).answer,
+        "EnvPool alone": lambda: process(*alone).answer,
     }
 
 
 def beside_sb3_on_atari(env, sizes):
     return {"steadygrad": partial(ours, env, ppo(sizes, 0.01), 8192)} | {
         f"stable_baselines3 {vector}": partial(
-            peer, "sb3_atari", "sb3", vector=vector, env=env, steps=2048, **sizes
+            peer, "sb3_speed:on_atari", vector=vector, env=env, steps=2048, **sizes
         )
         for vector in ("DummyVecEnv", "SubprocVecEnv")
     }
@@ -75,9 +82,9 @@ def beside_sb3_on_atari(env, sizes):
 
 # The first entry of each, and any from Python, is compared with the best of the rest.
 WORKLOADS = {
-    "narrow": beside_rejax("CartPole-v1", 10**6, shape(4, 128, 4, 4)),
-    "wide": beside_rejax("CartPole-v1", 10**6, shape(64, 128, 8, 4)),
-    "16-seeds": beside_rejax("CartPole-v1", 10**5, shape(4, 128, 4, 4), seeds=16),
+    "narrow": beside_rejax("CartPole-v1", 10**6, NARROW),
+    "wide": beside_rejax("CartPole-v1", 10**6, WIDE),
+    "16-seeds": beside_rejax("CartPole-v1", 10**5, NARROW, seeds=16),
     "acrobot": beside_rejax("Acrobot-v1", 5 * 10**5, shape(5, 100, 5, 5)),
     "pendulum": beside_rejax("Pendulum-v1", 5 * 10**5, shape(12, 150, 6, 7)),
     "7-seeds": beside_rejax("MountainCar-v0", 10**5, shape(10, 90, 3, 3), seeds=7),
@@ -91,8 +98,8 @@ WORKLOADS = {
         recipe: partial(ours, "Pendulum-v1", recipe, 400_000)
         for recipe in ("ppo:control=stein", "ppo")
     },
-    "python-20us": beside_sb3("busy_env.py:Quick", 200_000, 30_000, shape(16, 128, 32, 10)),
-    "python-2ms": beside_sb3("busy_env.py:Slow", 16_384, 2048, shape(16, 128, 32, 10)),
+    "python-20us": beside_sb3(f"{BUSY}:Quick", 200_000, 30_000, shape(16, 128, 32, 10)),
+    "python-2ms": beside_sb3(f"{BUSY}:Slow", 16_384, 2048, shape(16, 128, 32, 10)),
     "halfcheetah": beside_sb3("HalfCheetah-v5", 200_000, 20_000, shape(16, 128, 32, 10), ["sbx"]),
     "hopper": beside_the_simulator("Hopper-v5", 100_000),
     "walker2d": beside_the_simulator("Walker2d-v5", 100_000),
@@ -101,8 +108,7 @@ WORKLOADS = {
     "breakout": beside_sb3_on_atari("ALE/Breakout-v5", shape(8, 128, 4, 4)),
 }
 ON_A_GPU = {
-    f"gpu-{seeds}": beside_rejax("CartPole-v1", 2 * 10**5, shape(4, 128, 4, 4), seeds)
-    for seeds in (1, 64, 1024)
+    f"gpu-{seeds}": beside_rejax("CartPole-v1", 2 * 10**5, NARROW, seeds) for seeds in (1, 64, 1024)
 }
 
 if __name__ == "__main__":

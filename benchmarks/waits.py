@@ -44,17 +44,17 @@ def computing(function, steps):
 
 
 def many_runs(runs, episodes=100_000):
-    """Environments of one run's folder as four recipes, with long logs. Their parent is returned."""
+    """A folder of copies of one run, labelled as four recipes and given long logs."""
     folder, (original,) = Path(out()), Path(RUN).iterdir()
     settings = json.loads((original / "settings.json").read_text())
     settings["budget"] = {"amount": episodes, "unit": "episodes"}
     rows = (f"{40 * i},{i},{i * 7919 % 50_000 / 100},40\n" for i in range(1, episodes))
     log = "step,episode,return,length\n" + "".join(rows)
     for number in range(runs):
-        env_index = shutil.copytree(original, folder / str(number))
+        run = shutil.copytree(original, folder / str(number))
         identity = {"seed": number // 4, "label": f"recipe {number % 4}"}
-        (env_index / "settings.json").write_text(json.dumps(settings | identity))
-        (env_index / "episodes.csv").write_text(f"{log}{40 * episodes},{episodes},{number},40\n")
+        (run / "settings.json").write_text(json.dumps(settings | identity))
+        (run / "episodes.csv").write_text(f"{log}{40 * episodes},{episodes},{number},40\n")
     return str(folder)
 
 

@@ -1,7 +1,5 @@
 """Seconds until rejax's PPO, with its authors' settings, solves a task. Scoring is not timed."""
 
-import json
-import sys
 import time
 
 import jax
@@ -36,19 +34,19 @@ TUNED = {
 BETWEEN_SCORES, MOST_STEPS = 10_000, 1_000_000
 
 
-def main(env, seed, mark, began):
-    stretch = {"total_timesteps": BETWEEN_SCORES, "eval_freq": BETWEEN_SCORES}
-    scored = PPO.create(env=env, skip_initial_evaluation=True, **stretch, **TUNED[env])
+def seconds(env, seed, threshold, began):
+    interval = {"total_timesteps": BETWEEN_SCORES, "eval_freq": BETWEEN_SCORES}
+    scored = PPO.create(env=env, skip_initial_evaluation=True, **interval, **TUNED[env])
     algorithm, key = scored.replace(eval_callback=lambda *_: ()), jax.random.PRNGKey(seed)
     train = jax.jit(lambda state: algorithm.train(train_state=state)[0])
     score = jax.jit(lambda state: scored.eval_callback(scored, state, key)[1].mean())
-    # Weak types would make the second stretch compile again.
+    # Weak types would make the second call of `train` compile again.
     start = jax.jit(lambda key: jax.tree.map(lambda x: x.astype(x.dtype), init(algorithm, key)))
     state = start(key)
     for _ in range(MOST_STEPS // BETWEEN_SCORES):
         state = jax.block_until_ready(train(state))
         paused = time.time()
-        if score(state) >= mark:
+        if score(state) >= threshold:
             return paused - began
         began += time.time() - paused
     return None
@@ -56,7 +54,3 @@ def main(env, seed, mark, began):
 
 def init(algorithm, key):
     return jax.tree.map(jax.numpy.asarray, algorithm.init_state(key))
-
-
-if __name__ == "__main__":
-    print(json.dumps(main(**json.loads(sys.argv[1]))))

@@ -1,8 +1,5 @@
 """Trains SBX's PPO with the settings that RL Baselines3 Zoo tuned for a task, and scores it."""
 
-import json
-import sys
-
 import flax.linen as nn
 from sbx import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -37,18 +34,13 @@ TUNED = {
 NETWORK = {"log_std_init": -2, "activation_fn": nn.relu, "net_arch": [256, 256]}
 
 
-def main(env, seed, steps, episodes):
+def scores(env, seed, steps, episodes):
     tuned = TUNED[env]
-    copies = VecNormalize(make_vec_env(env, seed=seed), gamma=tuned["gamma"])
-    model = PPO("MlpPolicy", copies, n_steps=512, policy_kwargs=NETWORK, seed=seed, **tuned)
+    envs = VecNormalize(make_vec_env(env, seed=seed), gamma=tuned["gamma"])
+    model = PPO("MlpPolicy", envs, n_steps=512, policy_kwargs=NETWORK, seed=seed, **tuned)
     model.learn(steps)
-    copies.training = False
-    scores = {
-        name: float(evaluate_policy(model, copies, episodes, deterministic=greedy)[0])
+    envs.training = False
+    return {
+        name: float(evaluate_policy(model, envs, episodes, deterministic=greedy)[0])
         for name, greedy in (("sampled", False), ("greedy", True))
     }
-    print(json.dumps(scores))
-
-
-if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))

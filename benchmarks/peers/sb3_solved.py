@@ -1,8 +1,6 @@
 """Seconds until the PPO of Stable-Baselines3 or SBX, with the zoo's settings, solves a task."""
 
 import importlib
-import json
-import sys
 import time
 
 import numpy as np
@@ -12,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 EPISODES = 20
-# Copies, budget and settings, from hyperparams/ppo.yml in DLR-RM/rl-baselines3-zoo.
+# Environments, budget and settings, from hyperparams/ppo.yml in DLR-RM/rl-baselines3-zoo.
 TUNED = {
     "CartPole-v1": (
         8,
@@ -36,26 +34,22 @@ TUNED = {
 
 
 class UntilSolved(BaseCallback):
-    def __init__(self, mark, deadline):
+    def __init__(self, threshold, deadline):
         super().__init__()
-        self.mark, self.deadline, self.solved = mark, deadline, False
+        self.threshold, self.deadline, self.solved = threshold, deadline, False
 
     def _on_step(self):
         if self.locals["dones"].any():
             returns = [episode["r"] for episode in self.model.ep_info_buffer][-EPISODES:]
-            self.solved = len(returns) == EPISODES and np.mean(returns) >= self.mark
+            self.solved = len(returns) == EPISODES and np.mean(returns) >= self.threshold
         return not self.solved and time.time() < self.deadline
 
 
-def main(library, env, seed, mark, began, patience):
+def seconds(library, env, seed, threshold, began, timeout):
     torch.set_num_threads(1)  # faster than two on networks this small
-    count, budget, settings = TUNED[env]
-    copies = make_vec_env(env, count, seed=seed)
-    copies = VecNormalize(copies) if env == "Acrobot-v1" else copies
-    model = importlib.import_module(library).PPO("MlpPolicy", copies, seed=seed, **settings)
-    model.learn(budget, watcher := UntilSolved(mark, began + patience))
-    return time.time() - began if watcher.solved else None
-
-
-if __name__ == "__main__":
-    print(json.dumps(main(**json.loads(sys.argv[1]))))
+    num_envs, budget, settings = TUNED[env]
+    envs = make_vec_env(env, num_envs, seed=seed)
+    envs = VecNormalize(envs) if env == "Acrobot-v1" else envs
+    model = importlib.import_module(library).PPO("MlpPolicy", envs, seed=seed, **settings)
+    model.learn(budget, callback := UntilSolved(threshold, began + timeout))
+    return time.time() - began if callback.solved else None
