@@ -88,6 +88,20 @@ WORKLOADS = {
     "acrobot": beside_rejax("Acrobot-v1", 5 * 10**5, shape(5, 100, 5, 5)),
     "pendulum": beside_rejax("Pendulum-v1", 5 * 10**5, shape(12, 150, 6, 7)),
     "7-seeds": beside_rejax("MountainCar-v0", 10**5, shape(10, 90, 3, 3), seeds=7),
+    "sweep": {
+        "steadygrad": lambda: (
+            process(sys.executable, "support/sweep.py", ppo(NARROW, 0.01), 20_000, 32, 4).answer
+        ),
+        "rejax": partial(
+            peer,
+            "rejax_matched:sweep",
+            env="CartPole-v1",
+            steps=20_000,
+            rates=32,
+            seeds=4,
+            **NARROW,
+        ),
+    },
     "trpo": {
         "steadygrad": partial(ours, "Pendulum-v1", "trpo", 400_000),
         "sb3_contrib": sb3(

@@ -57,7 +57,7 @@ def test_replace_is_the_same_as_the_setting_and_compiles_nothing(caplog):
         replaced = weights(ppo().replace(lr=0.01, lam=0.5, clip=(0.3, 0.1)))
     assert_allclose(replaced, written, atol=1e-6)
     assert "Compiling jit(train)" not in caplog.text and abs(weights(ppo()) - written).max() > 0.01
-    with pytest.raises(sg.InputError, match="no gama to replace. Did you mean gamma"):
+    with pytest.raises(sg.InputError, match=r"no gama to replace\. Did you mean gamma"):
         ppo().replace(gama=0.5)
 
 
@@ -126,12 +126,12 @@ def test_a_policy_is_differentiable_in_forward_mode():
 
 def test_the_sweep_example_finds_a_good_rate():
     assert len((EXAMPLES / "sweep.py").read_text().splitlines()) < 25
-    returns = runpy.run_path(EXAMPLES / "sweep.py")["returns"]
+    returns = runpy.run_path(str(EXAMPLES / "sweep.py"))["returns"]
     assert returns.shape == (32,) and returns[0] < 40 and returns.max() > 200
 
 
 def test_the_gymnasium_example_learns():
-    policy = runpy.run_path(EXAMPLES / "gymnasium_loop.py")["policy"]
+    policy = runpy.run_path(str(EXAMPLES / "gymnasium_loop.py"))["policy"]
     # It pushes the cart under a falling pole.
     assert policy.probabilities([[0, 0, -0.1, -1], [0, 0, 0.1, 1]])[:, 1] == pytest.approx(
         [0, 1], abs=0.2

@@ -34,6 +34,20 @@ def steps_per_second(seeds, **settings):
     return seeds * ppo.total_timesteps / (time.perf_counter() - began)
 
 
+def sweep(rates, seeds, **settings):
+    """Steps a second of every learning rate on every seed, in one `jit`."""
+    ppo = matched_ppo(**settings).replace(eval_callback=lambda *_: ())
+
+    def train(lr, key):
+        return ppo.replace(learning_rate=lr).train(key)[0].actor_ts.params
+
+    inputs = jax.numpy.geomspace(1e-5, 1e-1, rates), jax.random.split(jax.random.PRNGKey(0), seeds)
+    compiled = jax.jit(jax.vmap(jax.vmap(train, (None, 0)), (0, None))).lower(*inputs).compile()
+    began = time.perf_counter()
+    jax.block_until_ready(compiled(*inputs))
+    return rates * seeds * ppo.total_timesteps / (time.perf_counter() - began)
+
+
 def scores(seeds, **settings):
     """The mean return of each seed's final policy."""
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)

@@ -17,12 +17,11 @@ from typing import Any, Literal, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from steadygrad import preprocessing
-from steadygrad.batches import Samples, block_limit
-from steadygrad.compiling import chosen_if, in_any_seed
+from steadygrad.batches import Samples
+from steadygrad.compiling import block_limit, chosen_if, in_any_seed
 from steadygrad.envs.batch_shape import BatchShape, cutoffs
 from steadygrad.envs.jax.base import CompiledEnv
 from steadygrad.envs.jax.sampler import CompiledSampler
@@ -84,16 +83,16 @@ class Algorithm(eqx.Module):
     value_coef: Scalar = 0.5
     init_std: Scalar = 0.6
     std: Scalar | None = None
-    stagger: Int[Array, ""] = eqx.field(default=None, converter=lambda n: np.int32(n or 0))
+    stagger: Int[Array, ""] | int = eqx.field(default=None, converter=lambda n: n or 0)
     normalize: Normalize = _static("none")
     discount_gradient: bool = _static(False)
     reset_at_reward: bool = _static(False)
     fit_first: bool = _static(False)
     critic_follows_lr: bool = _static(False)  # whether `replace(lr=)` sets the critic's too
-    _budget: Count = eqx.field(init=False)  # as a leaf, so that a new one compiles nothing
+    _budget: tuple[int, int] = eqx.field(init=False)  # as leaves, so a new one compiles nothing
 
     def __post_init__(self) -> None:
-        self._budget = Count.from_int(self.budget)
+        self._budget = tuple(Count.from_int(self.budget).words.tolist())
 
     def __check_init__(self) -> None:
         if self.estimator.whole_episodes and not self.batch_shape.whole_episodes:
@@ -137,7 +136,9 @@ class Algorithm(eqx.Module):
         if self.env:
             # The first update has the key numbered 0, so the first episodes take another.
             position = now._sampler.start(key_for(keys, Stream.ENVIRONMENTS, jnp.int32(-1)))
-            position = position._replace(cutoff=None if whole else cutoffs(envs, self.stagger))
+            position = position._replace(
+                cutoff=None if whole else cutoffs(envs, jnp.int32(self.stagger))
+            )
         example = preprocessing.example_rollout(agent, time, envs, whole)
         state = State(
             keys,
@@ -226,13 +227,14 @@ class Algorithm(eqx.Module):
 
     def finished(self, state: State) -> Bool[Array, ""]:
         """Whether the budget is spent."""
-        return state.clock.spent.reached(self._budget)
+        return state.clock.spent.reached(Count(jnp.array(self._budget)))
 
     def at(self, clock: Clock | None = None) -> Self:
         """With each schedule at the value that it has reached or, without a clock, at its start."""
         if clock is None:
             return evaluate(self, 0.0, 0)
-        progress = jnp.minimum(clock.spent.approximately() / self._budget.approximately(), 1)
+        budget = Count(jnp.array(self._budget))
+        progress = jnp.minimum(clock.spent.approximately() / budget.approximately(), 1)
         return evaluate(self, progress, clock.updates)
 
     @property

@@ -9,16 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from steadygrad import two_devices
+from steadygrad.compiling import block_limit
 from steadygrad.randomness import shuffle
 from steadygrad.rollout import Rollout
 
 Size = Int[Array, ""] | int  # an int where it is known at compile time
 Total = TypeVar("Total")
-
-
-def block_limit() -> int:
-    """Rows to work on at once. On a CPU, more spill the cache and make XLA start threads."""
-    return 256 if jax.default_backend() == "cpu" else 2**16
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Samples:
 
     @classmethod
     def from_rollout(cls, rollout: Rollout, rows: PyTree[Array]) -> Self:
-        """The valid steps, copy by copy, of arrays that start [time, envs]."""
+        """The valid steps, one environment after another, of arrays that start [time, envs]."""
         (time, num_envs), size = rollout.reward.shape, rollout.reward.size
         flat = jax.tree.map(lambda leaf: leaf.reshape(size, *leaf.shape[2:]), rows)
         if rollout.padded:
@@ -99,7 +95,7 @@ class Samples:
         offset = number * self._block_size + jnp.arange(self._block_size)
         whole = isinstance(self.count, int) and self.count % self._block_size == 0
         keep = jnp.ones(offset.shape, jnp.float32) if whole else offset < self.count
-        # Filling with a real row keeps the filler finite, so that multiplying by 0 removes it.
+        # Padding with a real row keeps it finite, so that multiplying by 0 removes it.
         index = _take(self.index, self.start + (offset if whole else jnp.where(keep, offset, 0)))
         return jax.tree.map(lambda leaf: _take(leaf, index), self.rows), keep.astype(jnp.float32)
 

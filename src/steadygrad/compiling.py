@@ -10,6 +10,12 @@ from jaxtyping import Array, Bool, Int
 
 Carry = TypeVar("Carry")
 
+CPU_BLOCK = 256
+ONE_CORE_OPTIONS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_backend_optimization_level": 1,
+}
+
 # True while tracing a gradient, which may then use kernels that forward mode cannot.
 reverse_mode_only = jax.make_user_context(default_value=False)
 
@@ -18,7 +24,7 @@ reverse_mode_only = jax.make_user_context(default_value=False)
 def in_any_seed(condition: Bool[Array, ""]) -> Bool[Array, ""]:
     """The condition itself or, under `vmap`, whether it holds anywhere in the batch.
 
-    JAX runs both sides of a batched branch, and environments all that a batched loop carries on each
+    JAX runs both sides of a batched branch, and copies all that a batched loop carries on each
     pass. A condition that the whole batch shares avoids both.
     """
     return condition
@@ -64,13 +70,12 @@ def scan_while(
     )
 
 
+def block_limit() -> int:
+    """Rows to work on at once. On a CPU, more spill the cache and make XLA start threads."""
+    return CPU_BLOCK if jax.default_backend() == "cpu" else 2**16
+
+
 def jit_for_one_core(function: Callable[..., Any]) -> Any:
-    """`jax.jit` for small networks, when other lanes or seeds have the other cores."""
-    if jax.default_backend() != "cpu":
-        return jax.jit(function)
-    options: dict[str, Any] = {
-        # Sharing out each small loop among busy cores adds a third to the work.
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        "xla_backend_optimization_level": 1,  # compiles a fifth sooner, and runs as fast
-    }
+    """`jax.jit` for small networks, when other sub-updates or seeds have the other cores."""
+    options = ONE_CORE_OPTIONS if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=options)

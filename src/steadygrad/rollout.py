@@ -18,7 +18,7 @@ class Action(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rollout:
-    """Steps of several environments of an environment. Every per-step field starts [time, envs].
+    """Steps of several environments. Every per-step field starts [time, envs].
 
     A step is followed by the next row of its column unless its episode ended there. Rows that
     are not `valid` are padding, and only ever come after the end of an episode.
@@ -44,7 +44,7 @@ class Rollout:
     # The truncations that only spread the episodes' ends. Those episodes are not counted.
     staggered: Bool[Array, "time envs"] | None = None
 
-    # The learner fills these in, and normalises observations and rewards, for the estimator.
+    # The algorithm fills these in, and normalises observations and rewards, for the estimator.
     gamma: Float[Array, ""] | float = 1.0
     normalizers: Any = None
     value: Float[Array, "time envs"] = None  # type: ignore[assignment]

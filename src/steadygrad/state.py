@@ -26,7 +26,7 @@ class Running(NamedTuple):
     length: Int[Array, " envs"]
 
     def update(self, rollout: Rollout) -> tuple[Self, Metrics]:
-        """After a rollout, with the number and the mean return of the episodes that it completed."""
+        """After a rollout, with the number and mean return of the episodes that it completed."""
         reward = jnp.where(rollout.valid, rollout.reward, 0).at[0].add(self.total)
         time = jnp.arange(len(reward))[:, None]
 

@@ -17,7 +17,7 @@ def test_short_episodes_are_not_favoured():
     error = 3 * result.sd / np.sqrt(1001)
     assert len(result.returns) == 1001 and abs(result.mean - 50.5) < error
 
-    # Many environments that race to the same count would stop while the long episodes are under way.
+    # Environments that race to the same count would stop while the long episodes are under way.
     raced = sg.train(envs.ShortOrLong, "a2c:envs=500,horizon=1,hidden=8", episodes=1001)
     assert abs(read_log(raced, "episodes")["return"][:1001].mean() - 50.5) > error
 

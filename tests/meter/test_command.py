@@ -11,7 +11,7 @@ from support import QUICK, command_json
 
 import steadygrad as sg
 from steadygrad.envs.environment import Environment
-from steadygrad.meter.rows import MeterRows
+from steadygrad.meter.setup import MeterSetup
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "time_baseline.py"
 BANDIT, CHAIN = "steadygrad/Bandit-v0", "steadygrad/Chain-v0"
@@ -118,7 +118,7 @@ def test_the_order_of_the_rows_plays_no_part():
     )
     for row, same in zip(one.rows, other.rows[::-1], strict=True):
         assert row | {"cut": 0, "cut_ci": 0} == same | {"cut": 0, "cut_ci": 0}
-    assert [row.activation for row in other.lineup.rows] == ["tanh", "relu"]
+    assert [row.activation for row in other.setup.rows] == ["tanh", "relu"]
     assert one.to_json()["policy"] == other.to_json()["policy"]
     assert one.to_json()["policy"]["recipe"] == "reinforce"
     assert "a fresh one of reinforce (network=mlp, hidden=64," in " ".join(one.table().notes)
@@ -127,9 +127,9 @@ def test_the_order_of_the_rows_plays_no_part():
 def test_at_a_runs_policy_q_keeps_its_own_activation():
     run = Path(sg.train("Pendulum-v1", QUICK, steps=32).dir)
     environment = Environment.find("Pendulum-v1", None, "auto", 0)
-    lineup = MeterRows.from_recipes(environment, [sg.Recipe("steady")], run, None)
-    assert (lineup.rows[0].activation, lineup.architecture.activation) == ("relu", "tanh")
-    assert lineup.policy_settings["hidden"] == (8,)
+    setup = MeterSetup.from_recipes(environment, [sg.Recipe("steady")], run, None)
+    assert (setup.rows[0].activation, setup.architecture.activation) == ("relu", "tanh")
+    assert setup.policy_settings["hidden"] == (8,)
 
 
 def test_every_thread_asks_for_full_precision():

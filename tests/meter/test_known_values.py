@@ -7,17 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steadygrad.algorithm import example_rollout
 from steadygrad.batches import Samples
-from steadygrad.envs.batch_shape import BatchShape
 from steadygrad.envs.jax.base import read_task
 from steadygrad.envs.jax.exact import Bandit, GaussianBandit
 from steadygrad.estimators.control_variate import ControlState
-from steadygrad.estimators.psi import InState
+from steadygrad.estimators.psi import PsiAtStates
 from steadygrad.estimators.reinforce import Reinforce
 from steadygrad.estimators.stein import Stein
-from steadygrad.optim import Optimizer, TrainState
+from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.agent import Architecture
+from steadygrad.preprocessing import example_rollout
 from steadygrad.randomness import as_key
 from steadygrad.rollout import Action
 from steadygrad.updates.surrogate import Sample, Surrogate
@@ -35,7 +34,7 @@ def gradients(env, estimator, actions, value=0.0, state=None, gamma=1.0, discoun
         agent = Architecture(task, "mlp", (), (), "tanh", False, "none", False, False).build(
             as_key(key)
         )
-        blank = example_rollout(agent, BatchShape(episodes, time, whole_episodes=True))
+        blank = example_rollout(agent, time, episodes, padded=True)
         taken, age = taken[..., None], blank.age + jnp.arange(time)[:, None]
         if task.dimensions:
             action, commands = Action(taken, blank.action.discrete), taken[-1]
@@ -55,7 +54,7 @@ def gradients(env, estimator, actions, value=0.0, state=None, gamma=1.0, discoun
         objective = Surrogate(
             estimator, state, Samples.from_rollout(rollout, rows), episodes, MinibatchSGD()
         )
-        actor = TrainState.create(agent.actor, Optimizer())
+        actor = TrainState.create(agent.actor)
         gradient = objective.estimate(actor, objective.samples) / episodes
         return actor.unravel(gradient).network.head.bias[0]
 
@@ -93,11 +92,11 @@ class Uncorrected(Stein):
 
 
 def exact_advantage(observation, policy):
-    return InState(lambda a: 2 - (a[:, 0] - 1) ** 2, jnp.zeros_like(policy.log_probabilities))
+    return PsiAtStates(lambda a: 2 - (a[:, 0] - 1) ** 2, jnp.zeros_like(policy.log_probabilities))
 
 
 def stein(kind):
-    return kind(Reinforce("value"), None, None, residual=1.0, form="mlp", fit="fitq", order=1)
+    return kind(Reinforce("value"))
 
 
 @pytest.mark.parametrize(

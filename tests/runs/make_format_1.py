@@ -14,11 +14,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from steadygrad.training.control import Progress
 from stored_commands import COMMANDS, HERE, SEARCH, behaviour
 
 import steadygrad as sg
 from steadygrad.training import program
-from steadygrad.training.control import Progress
 
 
 class Interrupting(Progress):

@@ -13,6 +13,8 @@ from support import QUICK
 from toy_envs import Counter
 
 import steadygrad as sg
+from steadygrad.envs.fingerprint import Fingerprint
+from steadygrad.envs.source import EnvSource
 from steadygrad.runs.env_args import Withheld, decode_args, encode_args
 from steadygrad.user_code.credentials import is_credential
 
@@ -112,7 +114,14 @@ def test_a_credential_is_never_written_or_shown():
     assert_unseen(tuned, sg.eval(run, env=Priced, env_args=options["env_args"]), sg.report(run))
 
 
-def test_nor_when_the_environment_quotes_it():
+def test_a_finished_run_is_not_taken_for_one_with_another_hidden_argument():
+    def inputs(**args):
+        return Fingerprint("CartPole-v1", EnvSource.parse("CartPole-v1", args)).finish(())
+
+    assert inputs(column="a") is None and inputs(obs_key="a") is not None
+
+
+def test_a_credential_is_hidden_when_the_environment_quotes_it():
     class Refused(Priced):
         def step(self, action):
             raise PermissionError(f"{SECRET} has expired")

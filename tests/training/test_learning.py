@@ -31,7 +31,7 @@ SMALL_PPO = "ppo:envs=8,horizon=16,hidden=16,lr=1e-2..0,epochs=4"
         ("Pendulum-v1", "qprop", 200_000, -400),
     ],
 )
-def test_a_policy_from_a_twin_scores_on_gymnasium(env, recipe, steps, mark):
+def test_a_policy_from_a_jax_version_scores_on_gymnasium(env, recipe, steps, mark):
     run = sg.train(env, recipe, steps=steps)
     assert run.runs[0].history.returns[:10].mean() < mark < sg.eval(run, episodes=20).mean
     assert np.isfinite(read_log(run, "metrics")["snr"][-1])

@@ -16,7 +16,7 @@ from steadygrad.training.update_log import Event, UpdateLog
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_episodes_are_logged_raw_and_whole(backend):
-    """They are longer than a rollout, all four environments end at once, and rewards are being scaled."""
+    """They are longer than a rollout, all four end at once, and rewards are being scaled."""
     run = sg.train(envs.Steps(), "a2c:envs=4,horizon=2,hidden=8", steps=24, backend=backend)
     log = read_log(run, "episodes")
     assert list(log) == ["step", "episode", "return", "length"]

@@ -32,7 +32,7 @@ def algorithm(
     """
     asked, budget = Recipe.parse(recipe), read_budget(steps, episodes)
     found = Environment.find(env, {**NAMED[asked.name].env_args, **(env_args or {})})
-    resolved = resolve(asked, found.task, budget, found.own_envs, environment=found)
+    resolved = resolve(asked, found.task, budget, found.vector_size, environment=found)
     check_for_training(resolved, found.task)
     follows = critic_follows_lr(resolved.update) and "critic_lr" not in asked.given
     return build(resolved, found.task, budget, found.compiled).replace(critic_follows_lr=follows)

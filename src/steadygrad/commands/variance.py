@@ -60,7 +60,7 @@ def variance(
     from steadygrad.commands.stored_env import stored_environment
     from steadygrad.envs.environment import Environment
     from steadygrad.meter.measure import HOST_STEPS, Amounts, measure
-    from steadygrad.meter.rows import MeterRows
+    from steadygrad.meter.setup import MeterSetup
     from steadygrad.recipes.settings import Recipe
     from steadygrad.runs.destination import claim_destination
     from steadygrad.runs.folder import env_title, find_run
@@ -79,10 +79,10 @@ def variance(
         how = f"as: variance ENV RECIPE... --init {run.path}"
         environment = stored_environment(run, env, env_args, backend, how_to_name=how)
 
-    lineup = MeterRows.from_recipes(environment, asked, run.path if run else None, episodes)
+    setup = MeterSetup.from_recipes(environment, asked, run.path if run else None, episodes)
     name = env_title(environment.source.name, environment.source.args)
     title = f"Gradients on {name} at {run.path if run else 'a fresh policy'}"
-    reading = measure(lineup, Amounts(*counts), seed, title)
+    reading = measure(setup, Amounts(*counts), seed, title)
     reading.save(folder or claim_destination("variance"))
     return reading
 

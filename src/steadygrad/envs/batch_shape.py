@@ -20,7 +20,7 @@ def cutoffs(envs: int, stagger: Any) -> Int32[Any, " envs"]:
 
 @dataclass(frozen=True)
 class BatchShape:
-    """`horizon` steps of each environment or, with `whole_episodes`, one episode of at most that many."""
+    """`horizon` steps of each environment or, with `whole_episodes`, an episode of up to that."""
 
     num_envs: int
     horizon: int

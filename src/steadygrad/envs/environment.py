@@ -28,7 +28,7 @@ from steadygrad.user_code.loading import load_module
 Backend = Literal["auto", "compiled", "envpool", "gymnasium"]
 
 MOST_PLAYING = 16  # environments that play whole episodes at once on the host
-USUAL_PROCESSES = 8  # the default number of environments, if each needs a process of its own
+MAX_DEFAULT_PROCESSES = 8  # the default number of environments, if each needs a process of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +40,8 @@ class Environment:
     code: tuple[Any, ...] = ()  # the user's own definitions that it comes from
     workers: int | None = None  # None leaves it to a timing
     timeout: float = 300
-    own_envs: int | None = None  # the size of a vector environment, which we cannot change
-    can_cut: bool = True  # whether one environment's episode can be truncated early
+    vector_size: int | None = None  # the size of a vector environment, which we cannot change
+    can_truncate: bool = True  # whether one environment's episode can be truncated early
     sharing: Sharing = Sharing.NOTHING
     behaviour: tuple[str, ...] = ()  # hashes of what it did while `sharing` was found
     inputs: dict[str, str] | None = None  # hashes of the user's code and data, if there is any
@@ -100,13 +100,13 @@ class Environment:
             backend = "envpool" if faster else "gymnasium"
         with open_simulator(source, 1, workers=0, backend=backend) as simulator:
             found = cls(source, backend, simulator.task, None, code, workers, timeout)
-            found = replace(found, can_cut=simulator.can_cut)
+            found = replace(found, can_truncate=simulator.can_truncate)
 
         if source.protocol or isinstance(probe, CompiledEnv):
             return found
         if isinstance(probe, gym.vector.VectorEnv):
             refuse_shared_subenvs(source, probe)
-            return replace(found, own_envs=simulator.num_envs)
+            return replace(found, vector_size=simulator.num_envs)
         if not source.id:
             with suppress(RunError):  # training will meet the fault, and say where
                 sharing, behaviour = find_sharing(source, workers, timeout)
@@ -115,21 +115,23 @@ class Environment:
         return found
 
     @property
-    def usual_envs(self) -> int | None:
+    def max_default_envs(self) -> int | None:
         """The most environments to make by default, or None for no limit."""
         if self.sharing is Sharing.ONE_INSTANCE:
             return 1
-        return USUAL_PROCESSES if self.sharing.may_be_state else None
+        return MAX_DEFAULT_PROCESSES if self.sharing.may_be_state else None
 
     def envs_for(self, episodes: int) -> int:
         """Return how many environments to make on the host, to play that many whole episodes."""
-        return self.own_envs or min(episodes, self.usual_envs or MOST_PLAYING)
+        return self.vector_size or min(episodes, self.max_default_envs or MOST_PLAYING)
 
     @property
     def one_seed_at_a_time(self) -> bool:
         """Whether the instances of two seeds could interfere with each other."""
         in_one_process = self.sharing.may_be_state and self.workers == 0
-        return in_one_process or self.sharing is Sharing.ONE_INSTANCE or self.own_envs is not None
+        return (
+            in_one_process or self.sharing is Sharing.ONE_INSTANCE or self.vector_size is not None
+        )
 
     def simulator(
         self, num_envs: int, expected_steps: int, cores: int, shared_process: bool = False
@@ -146,7 +148,7 @@ class Environment:
             backend="gymnasium" if self.backend == "compiled" else self.backend,
             shared_process=shared_process,
         )
-        if self.usual_envs and (num_envs > 1 or shared_process):
+        if self.max_default_envs and (num_envs > 1 or shared_process):
             name = self.source.name
             start = partial(open_apart, start, name, self.sharing, num_envs, self.workers)
         simulator = start() if self.source.id else main_thread.call(start)

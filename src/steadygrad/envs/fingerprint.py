@@ -8,6 +8,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from steadygrad.envs.source import EnvSource
+from steadygrad.user_code.credentials import is_credential
 from steadygrad.user_code.fingerprints import fingerprints, names_a_file
 from steadygrad.user_code.loading import load_object
 
@@ -24,7 +25,9 @@ class Fingerprint:
 
     def finish(self, behaviour: Sequence[str]) -> dict[str, str] | None:
         """Return the hashes, or None for a stock id with plain arguments."""
-        if self._source.id and all(map(_is_plain, self._source.args.values())):
+        args = self._source.args
+        # What looks like a credential is not stored, so nothing shows that it is the same.
+        if self._source.id and all(map(_is_plain, args.values())) and not is_credential("", args):
             return None
         # What changed as the environment ran is its state, not an input.
         inputs = {k: v for k, v in fingerprints(self._roots).items() if self._before.get(k, v) == v}

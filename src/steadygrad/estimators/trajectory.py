@@ -53,7 +53,7 @@ class Trajectory(ControlVariate):
         actor: Actor,
         key: PRNGKeyArray,
     ) -> LearnedPsi:
-        """Minimise the squared sum above. It runs over time, so a row here is a whole environment."""
+        """Minimise the squared sum above. It runs over time, so a row is a whole environment."""
         state, target = state.rescaled(rollout, advantage)
         time, num_envs = rollout.reward.shape
 

@@ -95,22 +95,22 @@ class Branches:
         commands = tuple(map(np.asarray, script.commands(self.task)))
         simulator: Any = _ScriptedSimulator(host.simulator, commands, script.same_action, starts)
         sampler = HostSampler(
-            lambda: simulator, host.num_envs, False, self.task, host.plan, host.seed
+            lambda: simulator, host.num_envs, False, self.task, host.batch_shape, host.seed
         )
         return script.written_into(jax.device_put(sampler.collect(batches.policy, number).rollout))
 
     def _replay_compiled(
         self, policy: Flat[Agent], keys: Keys, script: Script, root: int, number: int
     ) -> Rollout:
-        env, plan = self.batches.environment.compiled, self.batches.plan
+        env, batch_shape = self.batches.environment.compiled, self.batches.batch_shape
         assert env is not None
         start_key, noise_key = split(key_for(keys, Stream.ENVIRONMENTS, root))
-        state, age, _ = CompiledSampler(env, self.task, plan).start(start_key)
+        state, age, _ = CompiledSampler(env, self.task, batch_shape).start(start_key)
         commands = self.task.actions.nest(script.commands(self.task))
         scripted = _ScriptedEnv(env, script, commands, split(noise_key, script.same_noise.shape))
-        position = Position((state, age, jnp.arange(plan.num_envs)), age)
+        position = Position((state, age, jnp.arange(batch_shape.num_envs)), age)
         fresh = (key_for(keys, stream, number) for stream in (Stream.ACTIONS, Stream.EVALUATION))
-        rollout, _ = CompiledSampler(scripted, self.task, plan).collect(
+        rollout, _ = CompiledSampler(scripted, self.task, batch_shape).collect(
             policy.tree, position, *fresh
         )
         return script.written_into(rollout)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from steadygrad.meter.statistics import LEVEL, Score
+from steadygrad.meter.statistics import LEVEL, GradientError
 from steadygrad.reports import plots
 
 if TYPE_CHECKING:
@@ -14,7 +14,11 @@ SHORT_LABEL = 30
 
 
 def error_plot(
-    title: str, rows: list[tuple[str, Score]], episodes: int, batches: int, target_size: float
+    title: str,
+    rows: list[tuple[str, GradientError]],
+    episodes: int,
+    batches: int,
+    target_size: float,
 ) -> "Figure":
     """Plot the error of the mean of k independent batches: bias² + variance / k."""
     columns = 3 if max(len(label) for label, _ in rows) <= SHORT_LABEL else 1

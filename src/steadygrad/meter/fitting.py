@@ -23,7 +23,7 @@ def steps_in(batch: Rollout) -> int:
     return int(np.count_nonzero(np.asarray(batch.valid)))
 
 
-class Course:
+class FittingSchedule:
     """Batches to fit on, of at most `budget` steps in all, each with a learning-rate factor.
 
     A fresh batch is followed by a few earlier ones, so that none is overfitted. The rate

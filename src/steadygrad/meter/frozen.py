@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from steadygrad import preprocessing
-from steadygrad.meter.rows import MeterRows
+from steadygrad.meter.setup import MeterSetup
 from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.agent import Actor, Agent
 from steadygrad.policies.flat import Flat
@@ -28,7 +28,7 @@ class _Preceded(eqx.Module):
         return self.network(self.prepare(inputs))
 
 
-class Frozen(NamedTuple):
+class FrozenPolicy(NamedTuple):
     """Estimators see inputs and rewards scaled by the fitting data, as they would in training.
 
     The policy must not change, so its network is preceded by the inverse of that scaling.
@@ -40,18 +40,18 @@ class Frozen(NamedTuple):
     returns: Moments
 
     @classmethod
-    def fresh(cls, lineup: MeterRows, stored: Flat[Agent] | None, key: PRNGKeyArray) -> Self:
+    def fresh(cls, setup: MeterSetup, stored: Flat[Agent] | None, key: PRNGKeyArray) -> Self:
         """Without a stored policy, it is the one that training starts from with this key."""
-        agent = lineup.architecture.build(split(key)[0], lineup.shared.init_std)
+        agent = setup.architecture.build(split(key)[0], setup.shared.init_std)
         critic = MinibatchSGD().init(agent.critic)
-        task = lineup.environment.task
+        task = setup.environment.task
         features = numbers(task.observations, task.blank_observation()).size  # type: ignore[arg-type]
         policy = (stored.tree if stored else agent)._replace(critic=None)
         return cls(Flat.from_tree(policy), critic, Moments.empty(features), Moments.empty(1))
 
-    def update(self, raw: Rollout, lineup: MeterRows) -> Self:
+    def update(self, raw: Rollout, setup: MeterSetup) -> Self:
         """With the units that this batch too suggests, where the recipes normalise at all."""
-        agent, shared, inputs, returns = self.policy.tree, lineup.shared, self.inputs, self.returns
+        agent, shared, inputs, returns = self.policy.tree, setup.shared, self.inputs, self.returns
         if shared.normalize_observations:
             rows = agent.encode(raw.observation).vector[..., : len(inputs.mean)]
             inputs = inputs.update(rows.reshape(raw.valid.size, -1), raw.valid.ravel())

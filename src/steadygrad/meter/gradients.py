@@ -14,8 +14,8 @@ from steadygrad.algorithm import Algorithm
 from steadygrad.batches import Samples
 from steadygrad.compiling import jit_for_one_core
 from steadygrad.estimators.base import Terms, checked_terms
-from steadygrad.meter.frozen import Frozen
-from steadygrad.meter.rows import MeterRows
+from steadygrad.meter.frozen import FrozenPolicy
+from steadygrad.meter.setup import MeterSetup
 from steadygrad.optim import MinibatchSGD, TrainState, Vector
 from steadygrad.randomness import Stream, key_for, split
 from steadygrad.recipes.conditions import learns_psi
@@ -40,26 +40,26 @@ class Gradients(NamedTuple):
 class SharedCritic:
     """Fits the V that all rows share, and applies it."""
 
-    def __init__(self, lineup: MeterRows, minibatches: int) -> None:
-        self.lineup, self.minibatches = lineup, minibatches
-        self.observe = jit_for_one_core(partial(Frozen.update, lineup=lineup))
+    def __init__(self, setup: MeterSetup, minibatches: int) -> None:
+        self.setup, self.minibatches = setup, minibatches
+        self.observe = jit_for_one_core(partial(FrozenPolicy.update, setup=setup))
         self.view, self.fit_critic = (
             jit_for_one_core(self._view),
             jit_for_one_core(self._fit_critic),
         )
 
-    def _view(self, frozen: Frozen, raw: Rollout, reset_at_reward: bool) -> Rollout:
-        rollout = frozen.scaled(raw, self.lineup.shared.gamma, reset_at_reward)
+    def _view(self, frozen: FrozenPolicy, raw: Rollout, reset_at_reward: bool) -> Rollout:
+        rollout = frozen.scaled(raw, self.setup.shared.gamma, reset_at_reward)
         return preprocessing.with_values(rollout, frozen.agent)
 
     def _fit_critic(
-        self, frozen: Frozen, raw: Rollout, share: Scalar, keys: Keys, number: int
+        self, frozen: FrozenPolicy, raw: Rollout, share: Scalar, keys: Keys, number: int
     ) -> TrainState:
         rollout = self._view(frozen, raw, False)
         sgd = MinibatchSGD(
-            share * self.lineup.value_rate, 1, self.minibatches, "adam", MAX_GRAD_NORM
+            share * self.setup.value_rate, 1, self.minibatches, "adam", MAX_GRAD_NORM
         )
-        reference = self.lineup.algorithm(self.lineup.reference).replace(critic_sgd=sgd)
+        reference = self.setup.algorithm(self.setup.reference).replace(critic_sgd=sgd)
         returns = reference.estimator.weigh(None, rollout).value_target
         key = key_for(keys, Stream.MINIBATCHES, number)
         return reference.fit_critic(frozen.critic, rollout, returns, key)
@@ -90,7 +90,7 @@ class Probe:
     def learns(self) -> bool:
         return bool(jax.tree.leaves(self.state))
 
-    def start(self, frozen: Frozen, view: Rollout) -> None:
+    def start(self, frozen: FrozenPolicy, view: Rollout) -> None:
         """Make the first state, and compile the rest by trying it."""
 
         def init(example: Rollout, keys: Keys) -> Any:
@@ -101,12 +101,16 @@ class Probe:
         if self.learns:
             self._refit(self.state, frozen, view, 0.0, self.keys, 0)
 
-    def refit(self, frozen: Frozen, view: Rollout, share: float, number: int) -> None:
+    def refit(self, frozen: FrozenPolicy, view: Rollout, share: float, number: int) -> None:
         state = self._refit(self.state, frozen, view, share * self.rate, self.keys, number)
         self.state = jax.block_until_ready(state)
 
     def gradients(
-        self, frozen: Frozen, view: Rollout, number: int, times: Int[Any, " envs"] | None = None
+        self,
+        frozen: FrozenPolicy,
+        view: Rollout,
+        number: int,
+        times: Int[Any, " envs"] | None = None,
     ) -> Gradients:
         times = np.full(view.reward.shape[1], NO_STEP, np.int32) if times is None else times
         return self._gradients(self.state, frozen, view, self.keys, number, times)
@@ -118,7 +122,7 @@ class Probe:
         return view, checked_terms(self.estimator, state, view)
 
     def _refitted(
-        self, state: Any, frozen: Frozen, view: Rollout, lr: Scalar, keys: Keys, number: int
+        self, state: Any, frozen: FrozenPolicy, view: Rollout, lr: Scalar, keys: Keys, number: int
     ) -> Any:
         algorithm, key = self.algorithm, key_for(keys, Stream.MINIBATCHES, number)
         if learns_psi(self.recipe):
@@ -129,7 +133,7 @@ class Probe:
     def _differentiate(
         self,
         state: Any,
-        frozen: Frozen,
+        frozen: FrozenPolicy,
         view: Rollout,
         keys: Keys,
         number: int,
@@ -155,7 +159,7 @@ class Probe:
         return Gradients(unit * surrogate.estimate(actor, samples) / surrogate.divisor, steps)
 
     def _fitted_first(
-        self, state: Any, frozen: Frozen, view: Rollout, keys: Keys, number: int
+        self, state: Any, frozen: FrozenPolicy, view: Rollout, keys: Keys, number: int
     ) -> tuple[Any, Rollout]:
         """V and then ψ learn from the batch at the recipe's own rates. No other batch sees that."""
         critic_key, key = split(key_for(keys, Stream.MINIBATCHES, number))

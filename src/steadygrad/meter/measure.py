@@ -15,12 +15,12 @@ from steadygrad.compiling import jit_for_one_core
 from steadygrad.errors import InputError, RunError
 from steadygrad.meter.branches import Branches, Fork, can_restore
 from steadygrad.meter.exact_gradients import exact_gradient, obstacle
-from steadygrad.meter.fitting import MINIBATCH_ROWS, PSI_ROWS, VALUE_ROWS, Course, steps_in
-from steadygrad.meter.frozen import Frozen
+from steadygrad.meter.fitting import MINIBATCH_ROWS, PSI_ROWS, VALUE_ROWS, FittingSchedule, steps_in
+from steadygrad.meter.frozen import FrozenPolicy
 from steadygrad.meter.gradients import Probe, SharedCritic
 from steadygrad.meter.result import Reading, Spent
-from steadygrad.meter.rows import MeterRows
 from steadygrad.meter.sampling import Batches, Use
+from steadygrad.meter.setup import MeterSetup
 from steadygrad.meter.split import Split, SplitSums
 from steadygrad.meter.statistics import GradientSums
 from steadygrad.policies.flat import Flat
@@ -57,33 +57,33 @@ class Target(NamedTuple):
     obstacle: str | None  # why the reference stands in for an exact gradient, if it does
 
 
-def measure(lineup: MeterRows, amounts: Amounts, seed: int, title: str) -> Reading:
+def measure(setup: MeterSetup, amounts: Amounts, seed: int, title: str) -> Reading:
     # By default a GPU multiplies in TF32, whose rounding the test would report as bias.
     with jax.default_matmul_precision("highest"):
-        return _measure(lineup, amounts, seed, title)
+        return _measure(setup, amounts, seed, title)
 
 
-def _measure(lineup: MeterRows, amounts: Amounts, seed: int, title: str) -> Reading:
-    restorable = can_restore(lineup.environment)
+def _measure(setup: MeterSetup, amounts: Amounts, seed: int, title: str) -> Reading:
+    restorable = can_restore(setup.environment)
     if amounts.split_states and not restorable:
         raise InputError(
             "The split must restore states, which only compiled tasks and MuJoCo's can do. "
             "Leave out --split."
         )
 
-    def freeze(stored: Any, keys: Any) -> Frozen:
-        return Frozen.fresh(lineup, stored, key_for(keys, Stream.WEIGHTS))
+    def freeze(stored: Any, keys: Any) -> FrozenPolicy:
+        return FrozenPolicy.fresh(setup, stored, key_for(keys, Stream.WEIGHTS))
 
     frozen = jit_for_one_core(freeze)(
-        lineup.stored and Flat.from_tree(lineup.stored.agent), key_table(seed)
+        setup.stored and Flat.from_tree(setup.stored.agent), key_table(seed)
     )
-    steps = COMPILED_STEPS if lineup.environment.compiled else HOST_STEPS
-    with Batches(lineup, frozen.policy, seed, 2 * steps) as batches:
+    steps = COMPILED_STEPS if setup.environment.compiled else HOST_STEPS
+    with Batches(setup, frozen.policy, seed, 2 * steps) as batches:
         pool = thread_pool(machine.cores())
         batches.callback(pool.shutdown, wait=False, cancel_futures=True)
-        meter = _Meter(lineup, frozen, batches, pool, restorable and amounts.split_states != 0)
+        meter = _Meter(setup, frozen, batches, pool, restorable and amounts.split_states != 0)
 
-        size, episodes = steps_in(meter.example), lineup.plan.num_envs
+        size, episodes = steps_in(meter.example), setup.batch_shape.num_envs
         affordable = min(steps // size, PADDED_STEPS // meter.example.reward.size)
         count = amounts.batches or int(np.clip(affordable, *DEFAULT_BATCHES))
         states = np.clip(count // BATCHES_PER_FORK * episodes, *DEFAULT_STATES)
@@ -97,39 +97,39 @@ def _measure(lineup: MeterRows, amounts: Amounts, seed: int, title: str) -> Read
     scores = tally.scores(generator(seed, Stream.EVALUATION))
     spent = Spent(count, measured, *fitted, forks * episodes if splits else 0)
     return Reading(
-        title, lineup, scores, splits, tally.target_size, meter.target.obstacle, spent, truncated
+        title, setup, scores, splits, tally.target_size, meter.target.obstacle, spent, truncated
     )
 
 
 class _Meter:
     def __init__(
         self,
-        lineup: MeterRows,
-        frozen: Frozen,
+        setup: MeterSetup,
+        frozen: FrozenPolicy,
         batches: Batches,
         pool: ThreadPoolExecutor,
         splits: bool,
     ) -> None:
-        self.lineup, self.frozen, self.batches, self.pool = lineup, frozen, batches, pool
+        self.setup, self.frozen, self.batches, self.pool = setup, frozen, batches, pool
         self.splits = splits
-        target = pool.submit(_target, lineup, frozen)
+        target = pool.submit(_target, setup, frozen)
         self.example = batches.draw(Use.VALUE.value)
         self.target = target.result()
 
         minibatches = max(1, steps_in(self.example) // MINIBATCH_ROWS)
-        self.bench = SharedCritic(lineup, minibatches)
+        self.shared_critic = SharedCritic(setup, minibatches)
 
         def probe(row: Recipe, rate: float, splits: bool) -> Probe:
-            return Probe(row, lineup.algorithm(row), rate, minibatches, batches.keys, splits)
+            return Probe(row, setup.algorithm(row), rate, minibatches, batches.keys, splits)
 
-        rates = zip(lineup.rows, lineup.psi_rates, strict=True)
+        rates = zip(setup.rows, setup.psi_rates, strict=True)
         self.rows = [probe(row, rate, splits) for row, rate in rates]
-        reference = probe(lineup.reference, 0.0, splits=False)
+        reference = probe(setup.reference, 0.0, splits=False)
         self.probes = self.rows + [reference] * (self.target.gradient is None)
 
     def fit(self, steps: int) -> tuple[int | None, int | None]:
         """Give half of the steps to V and then half to ψ. Returns what each took, if needed."""
-        view = self.bench.view(self.frozen, self.example, False)
+        view = self.shared_critic.view(self.frozen, self.example, False)
         # The rows compile while V learns.
         started = self.pool.map(partial(_start, frozen=self.frozen, view=view), self.probes)
         value_steps = self._fit_value(steps // 2)
@@ -138,10 +138,12 @@ class _Meter:
         learners = [probe for probe in self.rows if probe.learns]
         if not learners:
             return value_steps, None
-        course = Course(self.batches.stream(Use.PSI), steps // 2, PSI_ROWS, self.batches.seed)
-        for number, (raw, share) in enumerate(course):
+        schedule = FittingSchedule(
+            self.batches.stream(Use.PSI), steps // 2, PSI_ROWS, self.batches.seed
+        )
+        for number, (raw, share) in enumerate(schedule):
             self._each(learners, raw, partial(Probe.refit, share=share, number=number))
-        return value_steps, course.steps
+        return value_steps, schedule.steps
 
     def tally(self, count: int) -> tuple[GradientSums, int, bool]:
         """Also the number of steps, and whether a time limit cut off any episode."""
@@ -174,33 +176,37 @@ class _Meter:
         while budget and len(first) < BATCHES_FOR_UNITS:
             first.append(next(stream))
             if (steps := sum(map(steps_in, first))) <= budget:
-                self.frozen = self.bench.observe(self.frozen, first[-1])
+                self.frozen = self.shared_critic.observe(self.frozen, first[-1])
             if steps >= min(budget, STEPS_FOR_UNITS):
                 break
         if not any(probe.estimator.uses_critic for probe in self.probes):
             return None
-        course = Course(itertools.chain(first, stream), budget, VALUE_ROWS, self.batches.seed)
-        for number, (raw, share) in enumerate(course):
-            critic = self.bench.fit_critic(self.frozen, raw, share, self.batches.keys, number)
+        schedule = FittingSchedule(
+            itertools.chain(first, stream), budget, VALUE_ROWS, self.batches.seed
+        )
+        for number, (raw, share) in enumerate(schedule):
+            critic = self.shared_critic.fit_critic(
+                self.frozen, raw, share, self.batches.keys, number
+            )
             self.frozen = self.frozen._replace(critic=critic)
-        return course.steps
+        return schedule.steps
 
     def _each(
         self,
         probes: Iterable[Probe],
         raw: Rollout,
-        call: Callable[[Probe, Frozen, Rollout], Outcome],
+        call: Callable[[Probe, FrozenPolicy, Rollout], Outcome],
     ) -> list[Outcome]:
         """Apply a function to each probe and its view of a batch, on all the cores."""
         resets = {probe.recipe.reset_at_reward for probe in probes}
-        views = {reset: self.bench.view(self.frozen, raw, reset) for reset in resets}
+        views = {reset: self.shared_critic.view(self.frozen, raw, reset) for reset in resets}
         # Handing over to a thread takes longer than a tiny batch does.
         each = self.pool.map if raw.reward.size >= FEWEST_STEPS_FOR_THREADS else map
         return list(each(lambda p: call(p, self.frozen, views[p.recipe.reset_at_reward]), probes))
 
 
-def _target(lineup: MeterRows, frozen: Frozen) -> Target:
-    env, shared = lineup.environment.compiled, lineup.shared
+def _target(setup: MeterSetup, frozen: FrozenPolicy) -> Target:
+    env, shared = setup.environment.compiled, setup.shared
     if reason := obstacle(env, frozen.policy.tree):
         return Target(None, reason)
     assert env is not None
@@ -212,7 +218,7 @@ def _target(lineup: MeterRows, frozen: Frozen) -> Target:
     return Target(np.asarray(gradient), None)
 
 
-def _start(probe: Probe, frozen: Frozen, view: Rollout) -> None:
+def _start(probe: Probe, frozen: FrozenPolicy, view: Rollout) -> None:
     try:
         probe.start(frozen, view)
     except Exception as error:
@@ -221,7 +227,7 @@ def _start(probe: Probe, frozen: Frozen, view: Rollout) -> None:
         raise cannot_compile(probe.recipe, error) from error
 
 
-def _gradient(probe: Probe, frozen: Frozen, view: Rollout, number: int) -> np.ndarray:
+def _gradient(probe: Probe, frozen: FrozenPolicy, view: Rollout, number: int) -> np.ndarray:
     gradient = np.asarray(probe.gradients(frozen, view, number).batch)
     if not np.isfinite(gradient).all():
         raise RunError(f"The gradient of {probe.recipe} is not finite in batch {number + 1}.")

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from steadygrad.meter.error_plot import error_plot
-from steadygrad.meter.rows import MeterRows
+from steadygrad.meter.setup import MeterSetup
 from steadygrad.meter.split import Split
-from steadygrad.meter.statistics import LEVEL, Estimate, Score
+from steadygrad.meter.statistics import LEVEL, Estimate, GradientError
 from steadygrad.recipes.settings import SETTINGS
 from steadygrad.recipes.values import as_text
 from steadygrad.reports.plots import png_bytes
@@ -29,8 +29,8 @@ class Spent(NamedTuple):
 @dataclass(repr=False)
 class Reading(Result):
     title: str
-    lineup: MeterRows
-    scores: list[Score]
+    setup: MeterSetup
+    scores: list[GradientError]
     splits: list[Split] | None
     target_size: Estimate
     obstacle: str | None  # why the target is not exact, if it is not
@@ -41,7 +41,7 @@ class Reading(Result):
     @property
     def rows(self) -> list[dict[str, Any]]:
         rows = []
-        for index, (recipe, score) in enumerate(zip(self.lineup.rows, self.scores, strict=True)):
+        for index, (recipe, score) in enumerate(zip(self.setup.rows, self.scores, strict=True)):
             names = "variance", "bias2", "mse", "cosine", "cut"
             row = {"name": str(recipe), **_fields({name: getattr(score, name) for name in names})}
             row["biased"] = score.p_value <= LEVEL or recipe.fit_first
@@ -50,7 +50,7 @@ class Reading(Result):
         return rows
 
     def to_json(self) -> dict[str, Any]:
-        shared = self.lineup.shared
+        shared = self.setup.shared
         return {
             "rows": self.rows,
             "policy": self._policy(),
@@ -66,7 +66,7 @@ class Reading(Result):
 
     def table(self) -> Table:
         rows: list[list[Cell]] = []
-        for recipe, score in zip(self.lineup.rows, self.scores, strict=True):
+        for recipe, score in zip(self.setup.rows, self.scores, strict=True):
             verdict = "yes" if score.p_value <= LEVEL else "by design" if recipe.fit_first else "no"
             error, parts = (score.mse, score.cut), (score.variance, score.bias2, score.cosine)
             cells = [*map(_text, error), verdict, *map(_text, parts)]
@@ -77,14 +77,14 @@ class Reading(Result):
     def tables(self) -> list[Table]:
         if self.splits is None:
             return [self.table()]
-        pairs = zip(self.lineup.rows, self.splits, strict=True)
+        pairs = zip(self.setup.rows, self.splits, strict=True)
         rows = [[str(recipe), *map(_text, split)] for recipe, split in pairs]
         title = f"The variance of one step's gradient, from {self.spent.split_states:,} states"
         return [self.table(), Table(("recipe", *Split._fields), rows, title)]
 
     def plot(self) -> "Figure":
-        labels = map(str, self.lineup.rows)
-        size, episodes = self.target_size.value, self.lineup.plan.num_envs
+        labels = map(str, self.setup.rows)
+        size, episodes = self.target_size.value, self.setup.batch_shape.num_envs
         rows = list(zip(labels, self.scores, strict=True))
         return error_plot(self.title, rows, episodes, self.spent.batches, size)
 
@@ -98,24 +98,25 @@ class Reading(Result):
 
     def _policy(self) -> dict[str, Any]:
         """The run or the recipe that the frozen policy comes from, and its settings."""
-        run, settings = self.lineup.run, self.lineup.policy_settings
+        run, settings = self.setup.run, self.setup.policy_settings
         return {
             "run": str(run) if run else None,
-            "recipe": None if run else str(self.lineup.shared),
+            "recipe": None if run else str(self.setup.shared),
             "settings": ",".join(f"{key}={as_text(value)}" for key, value in settings.items()),
         }
 
     def _notes(self) -> list[str]:
-        spent, lineup = self.spent, self.lineup
+        spent, setup = self.spent, self.setup
         target = "exact" if self.obstacle is None else "an unbiased reference on the same batches"
         notes = [
-            f"{spent.batches:,} batches of {lineup.plan.num_envs:,} episodes ({spent.steps:,} steps)"
-            ", with normalising off. ± gives 95% intervals, and cut is the first row's mse over "
-            f"this row's. The target has length {_text(self.target_size)} and is {target}"
+            f"{spent.batches:,} batches of {setup.batch_shape.num_envs:,} episodes "
+            f"({spent.steps:,} steps), with normalising off. ± gives 95% intervals, and cut is the "
+            "first row's mse over this row's. "
+            f"The target has length {_text(self.target_size)} and is {target}"
             f"{f', since {self.obstacle}' if self.obstacle else ''}."
         ]
         policy = self._policy()
-        source = f"that of {lineup.run}" if lineup.run else f"a fresh one of {policy['recipe']}"
+        source = f"that of {setup.run}" if setup.run else f"a fresh one of {policy['recipe']}"
         notes.append(f"The frozen policy is {source} ({policy['settings'].replace(',', ', ')}).")
         fitted = {
             "The shared V": spent.value_steps,
@@ -134,7 +135,7 @@ class Reading(Result):
             )
         if unused := {
             key: None
-            for recipe in lineup.asked
+            for recipe in setup.asked
             for key in recipe.given
             if SETTINGS[key].use == "update"
             or (SETTINGS[key].use == "fit" and not recipe.fit_first)

@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Score:
+class GradientError:
     """One estimator's error, for the mean gradient per episode of one batch."""
 
     mean: Float[np.ndarray, " weights"]
@@ -82,7 +82,7 @@ class GradientSums:
         squared = Estimate.jackknife(self._product(self.targets, self.targets))
         return Estimate(*np.sqrt(squared).tolist())
 
-    def scores(self, rng: np.random.Generator) -> list[Score]:
+    def scores(self, rng: np.random.Generator) -> list[GradientError]:
         rows, count = len(self.sums), self._included @ self.counts
         signs = rng.choice([-1.0, 1.0], (NULL_DRAWS_PER_ROW * max(rows, 5), len(self.counts)))
         tests = [self._test(row, signs) for row in range(rows)]
@@ -104,7 +104,7 @@ class GradientSums:
                 cut = Estimate(*np.exp(Estimate.jackknife(np.log(first / mse), -np.inf)).tolist())
             sizes = (Estimate.jackknife(values) for values in (variance, bias2, mse))
             mean = sums.sum(0) / count[0]
-            scores.append(Score(mean, *sizes, cosine, cut, p_value, tests[row][1]))  # type: ignore[call-arg,arg-type]
+            scores.append(GradientError(mean, *sizes, cosine, cut, p_value, tests[row][1]))  # type: ignore[call-arg,arg-type]
         return scores
 
     def _product(self, first: Sums, second: Sums) -> Replicates:

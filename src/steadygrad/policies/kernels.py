@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Shaped
 
 from steadygrad.compiling import reverse_mode_only
 
-THIN, FEW, SMALL = 4, 8, 128
+THIN_INPUTS, THIN_OUTPUTS, ONE_ROW, FEW_ROWS, SMALL_LAYER = 4, 4, 1, 8, 128
 PIXELS_AT_ONCE = 2**18
 # True while tracing a function that Python calls for each step.
 called_stepwise = jax.make_user_context(default_value=False)
@@ -53,10 +53,14 @@ _slide = partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO"
 
 
 def _convolve_forward(x: Image, kernel: Kernel, stride: int) -> Image:
-    (rows, height, width, channels), side = x.shape, len(kernel)
-    if side % stride or width % stride or not on_xlas_cpu(x):
+    if len(kernel) % stride or x.shape[2] % stride or not on_xlas_cpu(x):
         return _slide(x, kernel, (stride, stride), "VALID")
+    return _columns_as_channels(x, kernel, stride)
+
+
+def _columns_as_channels(x: Image, kernel: Kernel, stride: int) -> Image:
     # Reading each stride's columns as more channels moves no data, and suits the kernel better.
+    (rows, height, width, channels), side = x.shape, len(kernel)
     x = x.reshape(rows, height, width // stride, stride * channels)
     kernel = kernel.reshape(side, side // stride, stride * channels, -1)
     return _slide(x, kernel, (stride, 1), "VALID")
@@ -88,16 +92,17 @@ def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Arr
     """x @ weight. On a CPU a matrix kernel takes longer to set up than a thin product to do."""
     inputs, outputs = weight.shape
     on_cpu = on_xlas_cpu(x)
-    if on_cpu and x.shape[0] == 1 and max(weight.shape) <= SMALL:
+    small = on_cpu and max(weight.shape) <= SMALL_LAYER
+    if small and x.shape[0] == ONE_ROW:
         # XLA counts a loop's work once, and runs what looks this cheap on the calling thread.
         # Waking another would take most of the time of `Policy.act`.
         start = jnp.zeros(outputs, x.dtype)
         return jax.lax.scan(lambda y, xw: (y + xw[0] * xw[1], None), start, (x[0], weight))[0][None]
-    if on_cpu and 0 < inputs <= THIN:
+    if on_cpu and 0 < inputs <= THIN_INPUTS:
         return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
-    if on_cpu and 0 < outputs <= THIN:
+    if on_cpu and 0 < outputs <= THIN_OUTPUTS:
         return jnp.stack([x @ weight[:, o] for o in range(outputs)], axis=1)
-    if on_cpu and x.shape[0] <= FEW and max(weight.shape) <= SMALL and not called_stepwise.value:
+    if small and x.shape[0] <= FEW_ROWS and not called_stepwise.value:
         # With no call to a matrix library in it, a rollout's whole loop can become one function.
         return jax.lax.map(lambda row: row @ weight, x)
     return x @ weight

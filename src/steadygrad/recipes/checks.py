@@ -25,14 +25,14 @@ def in_effect(recipe: Recipe, task: Task) -> dict[str, Any]:
     return {key: getattr(recipe, key) for key in SETTINGS if key not in ignored}
 
 
-def check(recipe: Recipe, given: Mapping[str, Any], task: Task, own_envs: int | None) -> None:
+def check(recipe: Recipe, given: Mapping[str, Any], task: Task, vector_size: int | None) -> None:
     ignored = without_effect(recipe, task)
     for key, value in given.items():
         # Turning off what is already absent asks for nothing.
         if key in ignored and value is not None:
             reason = ignored[key] if ignored[key].endswith("?") else f"{ignored[key]}."
             raise InputError(f"{key} has no effect in {recipe}: {reason}")
-    for problem in _contradictions(recipe, task, own_envs):
+    for problem in _contradictions(recipe, task, vector_size):
         raise InputError(f"{recipe} cannot run: {problem}")
 
 
@@ -61,7 +61,7 @@ def check_for_training(r: Recipe, task: Task) -> None:
         )
 
 
-def _contradictions(r: Recipe, task: Task, own_envs: int | None) -> Iterator[str]:
+def _contradictions(r: Recipe, task: Task, vector_size: int | None) -> Iterator[str]:
     if r.baseline == "loo" and r.batch_episodes == 1:
         yield "baseline=loo needs other episodes. Raise batch_episodes."
     if r.normalize == "episode" and r.batch_episodes is None:
@@ -98,8 +98,8 @@ def _contradictions(r: Recipe, task: Task, own_envs: int | None) -> Iterator[str
     if learns_psi(r) and not r.psi_hidden:
         yield "psi_hidden needs at least one layer."
     if r.batch_episodes is None:
-        if own_envs not in (None, r.envs):
-            yield f"envs={r.envs}, but the vector environment has {own_envs} environments."
+        if vector_size not in (None, r.envs):
+            yield f"envs={r.envs}, but the vector environment has {vector_size} environments."
         for key in ("minibatches", "critic_minibatches", "psi_minibatches"):
             if getattr(r, key) > r.envs * r.horizon:
                 yield f"{key}={getattr(r, key)} is more than a batch's {r.envs * r.horizon} steps."

@@ -91,7 +91,7 @@ def resolve(
     recipe: Recipe,
     task: Task,
     budget: Budget | None = None,
-    own_envs: int | None = None,
+    vector_size: int | None = None,
     inherited: dict[str, Any] | None = None,
     environment: Environment | None = None,
 ) -> Recipe:
@@ -113,7 +113,7 @@ def resolve(
     values |= for_pathwise(task, budget) if asked["weight"] == "pathwise" else {}
     if "lr" in asked and critic_follows_lr(update):
         values.pop("critic_lr", None)
-    values |= {"envs": own_envs} if own_envs else {}
+    values |= {"envs": vector_size} if vector_size else {}
     fixed = (inherited or {}) | asked
     values |= fixed
     if environment and budget:
@@ -143,7 +143,7 @@ def resolve(
     values.setdefault("shared_trunk", values["network"] == "cnn" and one_loss)
 
     resolved = recipe.model_copy(update=values | {"label": str(recipe)})
-    checks.check(resolved, recipe.given, task, own_envs)
+    checks.check(resolved, recipe.given, task, vector_size)
     return resolved
 
 

@@ -33,19 +33,19 @@ def for_episodes(
         return budget.amount // length if in_steps else budget.amount
 
     envs, horizon, length = values["envs"], values["horizon"], limit
-    if "envs" not in fixed and not environment.own_envs and not environment.source.protocol:
+    if "envs" not in fixed and not environment.vector_size and not environment.source.protocol:
         if in_steps and (not limit or episodes_in_budget(limit) < EPISODES_FOR_EACH_ENV * envs):
             length = environment.episode_length(most) or limit
         enough = max(episodes_in_budget(length or most) // EPISODES_FOR_EACH_ENV, 1)
         # A power of two, so that similar budgets share their compiled code.
-        envs = min(envs, 1 << (enough.bit_length() - 1), environment.usual_envs or envs)
+        envs = min(envs, 1 << (enough.bit_length() - 1), environment.max_default_envs or envs)
         if "horizon" not in fixed:
             horizon = horizon * values["envs"] // envs
     chosen = {"envs": envs, "horizon": horizon}
 
-    if values.get("stagger") and not environment.can_cut:
+    if values.get("stagger") and not environment.can_truncate:
         raise InputError(f"stagger cannot cut the episodes of {environment.source.name} short.")
-    if "stagger" in fixed or envs == 1 or not environment.can_cut:
+    if "stagger" in fixed or envs == 1 or not environment.can_truncate:
         return chosen
     # The user's own environment may end by a clock of its own, long before its limit.
     if not limit or not (environment.source.id or environment.compiled):

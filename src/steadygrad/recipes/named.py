@@ -38,7 +38,7 @@ NAMED = {
         "TRPO with a Stein control variate", {**_GAE, "update": "trpo", "control": "stein"}
     ),
     "steady": Named(
-        "A learned Q's gradient at replayed states, which is biased. With discrete actions or images, ppo",
+        "A learned Q's biased gradient at replayed states. PPO with discrete actions or images",
         {"weight": "pathwise", "update": "replay"},
         otherwise="ppo",
     ),

@@ -44,7 +44,7 @@ def load_network(value: Any) -> Any:
     if not callable(found):
         raise InputError(
             f"network={value} is not valid: use {', '.join(NAMED_NETWORKS)}, or a function of "
-            "(input_shape, outputs, key) that makes an Equinox module."
+            "(input_shape, outputs, key) that makes an Equinox or Flax module."
         )
     return found
 

@@ -152,7 +152,7 @@ class Recipe(BaseModel):
     """The steps of ψ or Q in each pass."""
 
     envs: Count = _setting(16, when.IN_EPISODES, use="update")
-    """Environments of the environment."""
+    """Parallel environments."""
     horizon: Count = _setting(None, when.IN_EPISODES, use="update")
     """Steps of each environment in a batch."""
     batch_episodes: Annotated[Count | None, OrNone] = _setting(None, when.IN_STEPS)

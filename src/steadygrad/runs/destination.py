@@ -42,7 +42,7 @@ def check_destination(out: Path, planned: Planned) -> None:
             raise InputError(f"{out / place} holds files that are not a run. Choose another --out.")
 
 
-def check_arms(out: Path, planned: Planned) -> None:
+def check_each_recipe(out: Path, planned: Planned) -> None:
     """`check_destination` for each recipe's own folder, whatever else lies beside them."""
     for folder in {place.parent for place in planned}:
         own = {Path(p.name): settings for p, settings in planned.items() if p.parent == folder}

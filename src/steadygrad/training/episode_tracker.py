@@ -72,7 +72,7 @@ class EpisodeTracker(NamedTuple):
     ) -> tuple["EpisodeTracker", Float64[np.ndarray, " ended"], Int64[np.ndarray, " ended"]]:
         num_envs = len(self.open_return)
         ended = ended.reshape(-1, num_envs)
-        # Number the episodes so that each environment's k-th is k · environments + copy.
+        # Number the episodes so that each environment's k-th is k · num_envs + its index.
         episode = (ended.cumsum(0) - ended) * num_envs + np.arange(num_envs)
         still_open = ended.sum(0) * num_envs + np.arange(num_envs)
 

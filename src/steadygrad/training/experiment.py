@@ -1,4 +1,4 @@
-"""Many arms and seeds at once: their folders, their threads and their failures."""
+"""Many recipes and seeds at once: their folders, their threads and their failures."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -66,11 +66,11 @@ class Experiment:
         return self._run(jobs, _pending(jobs, out), out, name)
 
     def add(self, jobs: list[Job], out: Path, clear: Path | None = None) -> Outcome:
-        """In a folder that they share with other arms. `clear` names one to empty first."""
+        """In a folder that they share with other recipes. `clear` names one to empty first."""
         if clear:
             return self._run(jobs, jobs, out, clear=clear)
         jobs = _as_begun(jobs, out)
-        destination.check_arms(out, _planned(jobs))
+        destination.check_each_recipe(out, _planned(jobs))
         return self._run(jobs, _pending(jobs, out), out)
 
     def _run(
@@ -92,7 +92,7 @@ class Experiment:
         if clear:
             destination.clear(clear)
         else:  # another command may have come while this one compiled
-            destination.check_arms(out, planned)
+            destination.check_each_recipe(out, planned)
         folders = {job: RunFolder(out / job.place) for job in jobs}
         for job in pending:
             if folders[job].settings_file.exists():  # a damaged checkpoint is bad input
@@ -126,7 +126,7 @@ class Experiment:
 
 
 def jobs_for(specs: Sequence[RunSpec], seeds: range) -> list[Job]:
-    """Every arm on every seed, with a folder for each arm if there are several."""
+    """Every recipe on every seed, with a folder for each recipe if there are several."""
     check_count(len(specs) * len(seeds))
     labels = [str(spec.recipe) for spec in specs]
     if repeated := {label for label in labels if labels.count(label) > 1}:
@@ -138,7 +138,7 @@ def jobs_for(specs: Sequence[RunSpec], seeds: range) -> list[Job]:
 
 
 def jobs_in(folders: dict[RunSpec, str], seeds: Sequence[int]) -> list[Job]:
-    """Seed by seed, so that an interrupted comparison has something of every arm."""
+    """Seed by seed, so that an interrupted comparison has something of every recipe."""
     return [Job(spec, s, Path(name, f"seed-{s}")) for s in seeds for spec, name in folders.items()]
 
 
@@ -153,7 +153,7 @@ def _planned(jobs: list[Job]) -> destination.Planned:
 
 
 def _as_begun(jobs: list[Job], out: Path) -> list[Job]:
-    """All the seeds of an arm keep the defaults under which its first one began."""
+    """All the seeds of a recipe keep the defaults under which its first one began."""
     specs = {}
     for spec, folder in {job.spec: job.place.parent for job in jobs}.items():
         stored = [run for run in find_runs(out / folder) if run.path.parent == out / folder]

@@ -50,13 +50,13 @@ def check_environment(update_log: UpdateLog, tracker: EpisodeTracker) -> None:
 def check_episodes_end(tracker: EpisodeTracker) -> None:
     if tracker.open_length.min() > LONGEST_WAIT_FOR_AN_EPISODE:
         raise RunError(
-            f"No episode has ended in {LONGEST_WAIT_FOR_AN_EPISODE:,} steps of any environment, so a "
-            "budget in episodes may never be spent. Use --steps, or give episodes a time limit."
+            f"No episode has ended in {LONGEST_WAIT_FOR_AN_EPISODE:,} steps of any environment, "
+            "so a budget in episodes may never be spent. Use --steps, or set a time limit."
         )
 
 
 def until_divergence(update_log: UpdateLog, state: State) -> tuple[UpdateLog, bool]:
-    """The journal up to the update that broke the policy, and whether all is still sound."""
+    """The update log up to the update that broke the policy, and whether all is still sound."""
     metrics = update_log.metrics
     broken = np.flatnonzero(~np.isfinite(metrics["entropy"] + metrics["kl"]))
     if broken.size:

@@ -75,10 +75,10 @@ class Loop:
                 stack.enter_context(closing(Log(file, int(size))))
                 for file, size in zip(files, self.good.log_sizes, strict=True)
             ]
-            self.board = None
+            self.tensorboard = None
             if self.hooks.tensorboard:
-                board = TensorBoardWriter(self.folder.path, int(self.good.tracker.steps))
-                self.board = stack.enter_context(closing(board))
+                tensorboard = TensorBoardWriter(self.folder.path, int(self.good.tracker.steps))
+                self.tensorboard = stack.enter_context(closing(tensorboard))
             try:
                 self._save(self._train())
             except AbandonedError:
@@ -131,8 +131,8 @@ class Loop:
         rows = {name: column[logged] for name, column in metrics.items()}
         self.logs[0].append(episodes)
         self.logs[1].append(rows)
-        if self.board:
-            self.board.append(rows)
+        if self.tensorboard:
+            self.tensorboard.append(rows)
         if not sound:
             raise health.DivergedError(
                 f"The weights became NaN or infinite by step {tracker.steps:,}. Try a lower lr."

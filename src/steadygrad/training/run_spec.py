@@ -71,7 +71,7 @@ class RunSpec:
         warm = None if init is None else WarmStart.from_run(init, recipe, environment.task)
         task = environment.task.read_like(warm.architecture.task) if warm else environment.task
         environment, inherited = replace(environment, task=task), warm.settings if warm else None
-        resolved = resolve(recipe, task, budget, environment.own_envs, inherited, environment)
+        resolved = resolve(recipe, task, budget, environment.vector_size, inherited, environment)
         check_for_training(resolved, task)
         return cls.assembled(environment, resolved, budget, warm, eval_episodes, recipe)
 
@@ -132,8 +132,8 @@ class RunSpec:
     def under_format_1(self) -> Self:
         """With the defaults of the version that wrote format 1."""
         task, warm = replace(self.environment.task, **READING_1), self.warm_start  # type: ignore[arg-type]
-        own_envs, inherited = self.environment.own_envs, warm.settings if warm else None
-        recipe = resolve(self.asked, task, self.budget, own_envs, inherited)
+        vector_size, inherited = self.environment.vector_size, warm.settings if warm else None
+        recipe = resolve(self.asked, task, self.budget, vector_size, inherited)
         clipped = recipe.normalize_observations and "clipped"
         return self._with(recipe.model_copy(update={"normalize_observations": clipped}), task)
 
@@ -218,9 +218,9 @@ class RunSpec:
         start = partial(
             environment.simulator, num_envs, expected_steps(self.budget), cores, not alone
         )
-        has_filler = environment.own_envs is not None
+        padded = environment.vector_size is not None
         return HostSampler(
-            start, num_envs, has_filler, environment.task, shape, seed, self.recipe.stagger
+            start, num_envs, padded, environment.task, shape, seed, self.recipe.stagger
         )
 
     def lower(self, engine: Engine) -> Iterator[jax.stages.Lowered]:

@@ -32,8 +32,10 @@ class Speed(NamedTuple):
 
 def measure_speed(environment: Environment, expected_steps: int) -> Speed:
     """Time the environment as one seed of the default recipe would run it, with no learning."""
-    num_envs = resolve(Recipe.parse("ppo"), environment.task, own_envs=environment.own_envs).envs
-    num_envs = min(num_envs, environment.usual_envs or num_envs)
+    num_envs = resolve(
+        Recipe.parse("ppo"), environment.task, vector_size=environment.vector_size
+    ).envs
+    num_envs = min(num_envs, environment.max_default_envs or num_envs)
     if environment.compiled:
         return _compiled_speed(environment.compiled, environment.task, num_envs)
     rng = np.random.default_rng(0)

@@ -44,30 +44,30 @@ def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Deci
 class HostSampler:
     """Collects rollouts from the simulator that `start` opens at the first use.
 
-    `has_filler` says that rows may be padding, since vector environments spend steps on resets.
+    `padded` says that rows may be padding, since vector environments spend steps on resets.
     """
 
     def __init__(
         self,
         start: Callable[[], Simulator],
         num_envs: int,
-        has_filler: bool,
+        padded: bool,
         task: Task,
-        plan: BatchShape,
+        batch_shape: BatchShape,
         seed: int,
         stagger: int | None = None,
     ) -> None:
-        self._start, self.num_envs, self._has_filler = start, num_envs, has_filler
-        self.task, self.plan, self.seed = task, plan, seed
+        self._start, self.num_envs, self._has_filler = start, num_envs, padded
+        self.task, self.batch_shape, self.seed = task, batch_shape, seed
         self.stopping = threading.Event()
         self._now: TimeStep | None = None
         self._age = np.zeros(num_envs, np.int32)
         self._cutoffs = cutoffs(num_envs, stagger) if stagger else None
         self._origins: Any = None
         # Each environment needs a slot for its last observation, and one for each truncation.
-        time_outs = math.ceil(plan.horizon / (task.time_limit or math.inf))
+        time_outs = math.ceil(batch_shape.horizon / (task.time_limit or math.inf))
         truncations = max(time_outs, 1) if stagger else time_outs
-        self._slots = plan.num_envs * (1 if plan.whole_episodes else 1 + truncations)
+        self._slots = batch_shape.num_envs * (1 if batch_shape.whole_episodes else 1 + truncations)
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -86,12 +86,12 @@ class HostSampler:
     def collect(self, agent: Flat[Agent], update: int) -> Collected:
         noise = generator(self.seed, Stream.ACTIONS, update)
         starts = generator(self.seed, Stream.ENVIRONMENTS, update)
-        num_envs, columns = self.num_envs, self.plan.num_envs
+        num_envs, columns = self.num_envs, self.batch_shape.num_envs
         parts = []
         cuts: dict[tuple[int, int], Arrays] = {}
         # A batch may have more episodes than there are environments to play them at once.
         for first in range(0, columns, num_envs):
-            if self._now is None or self.plan.whole_episodes:
+            if self._now is None or self.batch_shape.whole_episodes:
                 self._now = self.simulator.reset(environment_seeds(starts, num_envs))
                 self._age = np.zeros(num_envs, np.int32)
             rows, cut = self._play(agent, noise, np.arange(first, first + num_envs) < columns)
@@ -103,14 +103,14 @@ class HostSampler:
         """Sample actions for the simulator, outside of any batch."""
         return self._decide(agent, now, rng)[0]
 
-    def blank(self, agent: Flat[Agent]) -> Rollout:
+    def example_rollout(self, agent: Flat[Agent]) -> Rollout:
         """Return a rollout of the usual shapes, for compiling ahead of time."""
         task, num_envs, flags = self.task, self.num_envs, np.ones(self.num_envs, bool)
         seen = task.blank_observation(num_envs), task.blank_mask(num_envs)
         decision = _decide(agent, *seen, np.zeros((num_envs, task.noise_size), np.float32))
         after = TimeStep(*seen, np.zeros(num_envs), flags, flags, flags, {})
         rows = _stack([self._row(*seen, decision, after, flags)])
-        return self._assemble([rows] * -(-self.plan.num_envs // num_envs), {}).rollout
+        return self._assemble([rows] * -(-self.batch_shape.num_envs // num_envs), {}).rollout
 
     def _play(
         self, agent: Flat[Agent], rng: np.random.Generator, playing: Bool[np.ndarray, " envs"]
@@ -118,7 +118,7 @@ class HostSampler:
         """Return the stacked rows, and the last observation of each episode that was cut off."""
         assert self._now is not None
         now, rows, cuts = self._now, [], {}
-        whole, horizon = self.plan.whole_episodes, self.plan.horizon
+        whole, horizon = self.batch_shape.whole_episodes, self.batch_shape.horizon
         none = np.zeros(self.num_envs, bool)
         for t in range(horizon):
             if self.stopping.is_set():
@@ -181,12 +181,12 @@ class HostSampler:
             "terminated": after.terminated,
             "truncated": after.truncated,
             "valid": after.valid,
-            "staggered": None if self.plan.whole_episodes else staggered,
+            "staggered": None if self.batch_shape.whole_episodes else staggered,
         }
 
     def _assemble(self, parts: list[Any], cuts: dict[tuple[int, int], Arrays]) -> Collected:
-        length, columns = self.plan.horizon, self.plan.num_envs
-        if self.plan.whole_episodes and length > LONGEST_FIXED_LENGTH:
+        length, columns = self.batch_shape.horizon, self.batch_shape.num_envs
+        if self.batch_shape.whole_episodes and length > LONGEST_FIXED_LENGTH:
             longest = max(LONGEST_FIXED_LENGTH, *(len(part["reward"]) for part in parts))
             length = min(length, 1 << (longest - 1).bit_length())
 
@@ -214,7 +214,7 @@ class HostSampler:
             reward=exact_reward.astype(np.float32),
             last_observation=last_observation,
             last_step=last_step,  # type: ignore[arg-type]
-            padded=self.plan.whole_episodes or self._has_filler,
+            padded=self.batch_shape.whole_episodes or self._has_filler,
         )
         return Collected(rollout, exact_reward)
 

@@ -38,7 +38,7 @@ class Simulator(ABC):
     """Checks and reports each step. Subclasses only fill the buffers."""
 
     description: str
-    can_cut = True  # whether `step` can end one environment's episode early
+    can_truncate = True  # whether `step` can end one environment's episode early
     calls_python = False  # whether it runs the environment's Python code in this process
     on_main_thread = False
 

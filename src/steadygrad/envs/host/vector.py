@@ -50,7 +50,7 @@ class VectorAdapter(Simulator):
         masks = find_masks(actions, info, self._ask_masks is not None)
         contract = Contract(observations, actions, masks, _time_limit(env))
         super().__init__(contract, Buffers.allocate(contract, env.num_envs))
-        self.can_cut = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
+        self.can_truncate = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
         self._everyone = np.ones(self.num_envs, bool)
         mode = self._mode.name.lower().replace("_", "-")
         self.description = f"gymnasium vector environment, autoreset {mode}"

@@ -30,18 +30,23 @@ class Position(NamedTuple):
 class CompiledSampler:
     env: CompiledEnv
     task: Task
-    plan: BatchShape
+    batch_shape: BatchShape
 
     def start(self, key: PRNGKeyArray) -> Position:
         return Position(
-            self._fresh(key, self.plan.num_envs), jnp.zeros(self.plan.num_envs, jnp.int32)
+            self._fresh(key, self.batch_shape.num_envs),
+            jnp.zeros(self.batch_shape.num_envs, jnp.int32),
         )
 
     def collect(
         self, agent: Agent, position: Position, action_key: PRNGKeyArray, env_key: PRNGKeyArray
     ) -> tuple[Rollout, Position]:
         """The next batch. Whole episodes start from `position` and leave fresh ones behind."""
-        num_envs, horizon, whole = self.plan.num_envs, self.plan.horizon, self.plan.whole_episodes
+        num_envs, horizon, whole = (
+            self.batch_shape.num_envs,
+            self.batch_shape.horizon,
+            self.batch_shape.whole_episodes,
+        )
         limit = horizon if whole else self.task.time_limit or NEVER
         # Random numbers are far cheaper drawn all at once than step by step.
         reset_key, step_key = split(env_key)
@@ -137,7 +142,7 @@ def _last_steps(
     index = jnp.arange(unused).reshape(time, num_envs)
     stretch = jnp.arange(time) // limit
     at_limit = jax.ops.segment_min(jnp.where(truncated, index, unused), stretch, stretches)
-    # After a truncation in the last row, the environment has already restarted, unless it plays only once.
+    # One truncated in the last row has already restarted, unless it plays a single episode.
     at_end = jnp.where(truncated[-1] & (stretches > 0), unused, index[-1])
     return jnp.append(at_limit, at_end)
 

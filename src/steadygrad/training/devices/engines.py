@@ -137,8 +137,8 @@ class Stepwise(Engine):
         if self.sampler:
             self.sampler.close()
 
-    def _blank(self, state: State) -> Rollout | None:
-        return self.sampler.blank(self.program.agent(state)) if self.sampler else None
+    def _example_rollout(self, state: State) -> Rollout | None:
+        return self.sampler.example_rollout(self.program.agent(state)) if self.sampler else None
 
 
 class Threaded(Stepwise):
@@ -153,7 +153,7 @@ class Threaded(Stepwise):
         self._threads = [thread_pool(1) for _ in program.sub_updates[1:]]
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
-        prepare = self.program.prepare.trace(self.numbers, state, self._blank(state))
+        prepare = self.program.prepare.trace(self.numbers, state, self._example_rollout(state))
         yield prepare.lower()
         for sub_update in self.program.sub_updates:
             yield sub_update.lower(self.numbers, state, prepare.out_info[1])
@@ -175,10 +175,12 @@ class Threaded(Stepwise):
 
 
 class DataParallel(Stepwise):
-    """Gives each of two devices half of the rows, for pixels, where one network has all the work."""
+    """Gives each of two devices half of the rows. With pixels, one network has all the work."""
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
-        inputs = two_devices.replicate((self.numbers, state, self._blank(state)), "passes")
+        inputs = two_devices.replicate(
+            (self.numbers, state, self._example_rollout(state)), "passes"
+        )
         return [self.program.data_parallel_update.lower(*inputs)]
 
     def learn(self, state: State, raw: Rollout | None) -> tuple[State, UpdateLog, Any]:

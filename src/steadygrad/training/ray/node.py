@@ -29,7 +29,7 @@ class PackedSpec(NamedTuple):
     @classmethod
     def from_spec(cls, spec: RunSpec) -> "PackedSpec":
         # No worker processes, unless the environments share state and so need one each.
-        workers = None if spec.environment.usual_envs else 0
+        workers = None if spec.environment.max_default_envs else 0
         environment = replace(spec.environment, code=(), workers=workers)
         rest = spec.recipe, spec.budget, spec.warm_start, spec.eval_episodes, spec.asked
         try:

@@ -34,7 +34,7 @@ FOLLOWED = {"batch_episodes": "its batches", "episode_cap": "its batches", "crit
 
 
 @dataclass(frozen=True)
-class MeterRows:
+class MeterSetup:
     environment: Environment
     asked: list[Recipe]
     rows: list[Recipe]  # resolved, with each schedule at its start
@@ -69,7 +69,7 @@ class MeterRows:
         rows: list[Recipe] = []
         for recipe in recipes:
             if recipe.given.keys() & IN_STEPS:  # training's checks still apply
-                resolve(recipe, task, None, environment.own_envs, defaults)
+                resolve(recipe, task, None, environment.vector_size, defaults)
             given = {key: value for key, value in recipe.given.items() if key not in IN_STEPS}
             whole = Recipe(recipe.name, label=str(recipe), **given | {"batch_episodes": episodes})
             rows.append(_at_start(resolve(whole, task, inherited=defaults | followed)))
@@ -127,7 +127,7 @@ class MeterRows:
         return _algorithm(row, self.environment)
 
     @cached_property
-    def plan(self) -> BatchShape:
+    def batch_shape(self) -> BatchShape:
         return self.algorithm(self.shared).batch_shape
 
     @cached_property
