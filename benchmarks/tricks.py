@@ -13,22 +13,16 @@ from statistics import median
 from unittest.mock import patch
 
 from harness import process
-from speed import BUSY, NARROW, WIDE, ppo, shape
+from speed import NARROW, WIDE, ppo, shape
 
 K, C = "steadygrad.policies.kernels", "steadygrad.compiling"
 WORKLOADS = {
     "narrow": ["CartPole-v1", ppo(NARROW, 0.01), "--steps=1e6"],
     "wide": ["CartPole-v1", ppo(WIDE, 0.01), "--steps=1e6"],
-    "host": [f"{BUSY}:Quick", ppo(shape(8, 128, 4, 4), 0), "--steps=5e4"],
-    "pong": ["--config=../configs/pong/ppo.toml", "--steps=16384"],
+    "reinforce": ["CartPole-v1", "reinforce:baseline=value", "--steps=1e6"],
+    "trpo": ["Pendulum-v1", "trpo", "--steps=2e5"],
     "breakout": ["ALE/Breakout-v5", ppo(shape(8, 128, 4, 4), 0.01), "--steps=2048"],
 }
-
-
-def without_option(name):
-    from steadygrad.compiling import ONE_CORE_OPTIONS
-
-    del ONE_CORE_OPTIONS[name]
 
 
 def replace(target, value):
@@ -41,7 +35,7 @@ def plain_columns():
     replace(f"{K}._columns_as_channels", lambda x, w, step: _slide(x, w, (step, step), "VALID"))
 
 
-def plain_backward(name, plain):
+def use_plain(name, plain):
     from steadygrad.policies import kernels
 
     replace(f"{K}.{name}", getattr(kernels, plain))
@@ -59,17 +53,13 @@ TRICKS = {
     "thin-inputs": (lambda: replace(f"{K}.THIN_INPUTS", 0), ["narrow", "wide"]),
     "thin-outputs": (lambda: replace(f"{K}.THIN_OUTPUTS", 0), ["narrow", "wide"]),
     "few-rows": (lambda: replace(f"{K}.FEW_ROWS", 0), ["narrow"]),
-    "stepwise": (
-        lambda: replace(f"{K}.called_stepwise", argparse.Namespace(value=False)),
-        ["host"],
-    ),
-    "matmul-backward": (lambda: plain_backward("_matmul_with_vjp", "_matmul"), ["narrow", "wide"]),
-    "columns": (plain_columns, ["pong", "breakout"]),
-    "conv-backward": (lambda: plain_backward("_convolve_with_vjp", "_convolve_forward"), ["pong"]),
-    "few-images": (lambda: replace(f"{K}.PIXELS_AT_ONCE", 2**40), ["pong", "breakout"]),
-    "blocks": (lambda: replace(f"{C}.CPU_BLOCK", 2**16), ["wide"]),
-    "serial-loops": (lambda: without_option("xla_disable_hlo_passes"), ["narrow", "wide"]),
-    "level-1": (lambda: without_option("xla_backend_optimization_level"), ["compile"]),
+    "few-options": (lambda: replace(f"{K}.FEW_OPTIONS", 0), ["narrow", "wide"]),
+    "matmul-backward": (lambda: use_plain("_matmul_with_vjp", "_matmul"), ["narrow", "wide"]),
+    "columns": (plain_columns, ["breakout"]),
+    "conv-backward": (lambda: use_plain("_convolve_with_vjp", "_convolve_forward"), ["breakout"]),
+    "few-images": (lambda: replace(f"{K}.PIXELS_AT_ONCE", 2**40), ["breakout"]),
+    "blocks": (lambda: replace(f"{C}.CPU_BLOCK", 2**16), ["reinforce", "trpo"]),
+    "serial-loops": (lambda: replace(f"{C}.ONE_CORE_OPTIONS", None), ["narrow", "wide"]),
     "whole-loops": (plain_loops, ["narrow"]),
 }
 
@@ -86,17 +76,14 @@ def run_here(trick, workload, out):
         return print(json.dumps({"seconds": {"train": median(times)}}))
     from steadygrad.cli.main import main
 
-    words = WORKLOADS["narrow" if workload == "compile" else workload]
-    sys.argv[1:] = "train", *words, "--eval-episodes=0", f"--out={out}", "--json"
+    sys.argv[1:] = "train", *WORKLOADS[workload], "--eval-episodes=0", f"--out={out}", "--json"
     return main()
 
 
 def seconds(trick, workload, cache):
     with tempfile.TemporaryDirectory() as out:
-        cache = f"{out}/cache" if workload == "compile" else cache
         child = sys.executable, __file__, "--here", trick, workload, f"{out}/run"
-        times = process(*child, cache=cache).answer["seconds"]
-    return times["compile" if workload == "compile" else "train"]
+        return process(*child, cache=cache).answer["seconds"]["train"]
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ from jaxtyping import Array, Bool, Int
 
 Carry = TypeVar("Carry")
 
+# The costs below are from `python benchmarks/tricks.py`, on 2 cores of an AMD EPYC (Zen 5).
+# Without blocks, REINFORCE on CartPole takes 1.4 times as long, and TRPO on Pendulum 1.1 times.
 CPU_BLOCK = 256
-ONE_CORE_OPTIONS: dict[str, Any] = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_backend_optimization_level": 1,
-}
+# If XLA shares each small loop among busy cores, PPO on CartPole takes 1.25 times as long.
+ONE_CORE_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 # True while tracing a gradient, which may then use kernels that forward mode cannot.
 reverse_mode_only = jax.make_user_context(default_value=False)

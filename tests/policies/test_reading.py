@@ -48,6 +48,13 @@ def test_outliers_do_not_set_the_scale(outlier, share):
     assert np.ptp(standard(fitted(values, robust=False), -1, 1)) < 0.02
 
 
+def test_a_joint_that_mostly_rests_at_its_stop_has_no_outliers():
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random(20_000) < 0.03, rng.uniform(-1, 0, 20_000), 0)
+    values += rng.normal(0, 0.01, 20_000)
+    assert fitted(values).scale[0] == pytest.approx(values.std(), rel=0.02)
+
+
 def test_ordinary_features_keep_their_moments_and_a_lasting_change_is_followed():
     rng = np.random.default_rng(0)
     values = rng.laplace(3, 2, 5000)

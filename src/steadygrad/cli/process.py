@@ -16,6 +16,7 @@ from steadygrad.errors import InputError
 
 _XLA_FLAGS = (
     # A loop that touches less memory than this compiles as one function, not a call for each step.
+    # Without it, PPO on CartPole takes 1.2 times as long (benchmarks/tricks.py).
     "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000",
     # For steadygrad.two_devices: one device may wait for the other for any time.
     "--xla_cpu_collective_call_warn_stuck_timeout_seconds=-1",

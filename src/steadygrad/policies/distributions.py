@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from steadygrad.policies.kernels import log_softmax
 from steadygrad.rollout import Action
 
 # The logit of an option that cannot be taken. Being finite, it keeps 0 · log 0 at 0.
@@ -61,7 +62,7 @@ class Distribution(NamedTuple):
 
     def normalized(self) -> Self:
         """The distribution whose logits are this one's `log_probabilities`."""
-        return self._replace(log_probabilities=jax.nn.log_softmax(self.log_probabilities))
+        return self._replace(log_probabilities=log_softmax(self.log_probabilities))
 
 
 def chosen(table: Float[Array, "*batch choices options"], action: Action) -> Float[Array, "*batch"]:

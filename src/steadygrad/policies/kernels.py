@@ -1,7 +1,18 @@
-"""Matrix products and convolutions, in the forms for which XLA's CPU back end is fast.
+"""Products, convolutions and the softmax, in the forms for which XLA's CPU back end is fast.
 
-Each gives what the plain operation does, up to rounding. `benchmarks/tricks.py` measures what
-each form buys.
+Each gives what the plain operation does, up to rounding. This is how many times longer a job takes
+without each, from `python benchmarks/tricks.py` on 2 cores of an AMD EPYC (Zen 5):
+
+    form               job                       cost
+    one row            Policy.act                2.9
+    thin inputs        PPO on CartPole, 4 envs   1.5
+    thin outputs       the same                  1.4
+    few rows           the same                  1.5
+    few options        the same                  1.4
+    matmul backward    the same                  1.6
+    columns            PPO on Breakout           1.08
+    few images         the same                  2.5
+    conv backward      the same                  8.3
 """
 
 import math
@@ -15,9 +26,7 @@ from jaxtyping import Array, Float, Shaped
 from steadygrad.compiling import reverse_mode_only
 
 THIN_INPUTS, THIN_OUTPUTS, ONE_ROW, FEW_ROWS, SMALL_LAYER = 4, 4, 1, 8, 128
-PIXELS_AT_ONCE = 2**18
-# True while tracing a function that Python calls for each step.
-called_stepwise = jax.make_user_context(default_value=False)
+FEW_OPTIONS, PIXELS_AT_ONCE = 4, 2**18
 
 Image = Float[Array, "rows height width channels"]
 Kernel = Float[Array, "side side inputs outputs"]
@@ -34,6 +43,16 @@ def matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Arra
 
 def convolve(x: Image, kernel: Kernel, stride: int) -> Image:
     return (_convolve_with_vjp if reverse_mode_only.value else _convolve_forward)(x, kernel, stride)
+
+
+def log_softmax(logits: Float[Array, "rows *choices options"]) -> Array:
+    # XLA hands a sum over a short last axis to a library kernel, which is slow at it.
+    if not on_xlas_cpu(logits) or logits.shape[-1] > FEW_OPTIONS or not logits.size:
+        return jax.nn.log_softmax(logits)
+    options = jnp.unstack(logits, axis=-1)
+    top = jax.lax.stop_gradient(reduce(jnp.maximum, options))
+    log_total = jnp.log(reduce(jnp.add, (jnp.exp(option - top) for option in options)))
+    return jnp.stack([option - top - log_total for option in options], axis=-1)
 
 
 def map_images(
@@ -70,7 +89,7 @@ def _convolve_backward(
     stride: int, saved: tuple[Image, Kernel], cotangent: Image
 ) -> tuple[Image, Kernel]:
     # Inside a loop, XLA has a fast CPU kernel for this one layout, and JAX's own gradient uses
-    # others that are five times slower. The barriers keep the transposes from being folded in.
+    # others that are far slower. The barriers keep the transposes from being folded in.
     x, kernel = saved
     barrier, side, spread = jax.lax.optimization_barrier, len(kernel), (stride, stride)
     padding = [(side - 1, side - 1 + (size - side) % stride) for size in x.shape[1:3]]
@@ -102,7 +121,7 @@ def _matmul(x: Float[Array, "rows i"], weight: Float[Array, "i o"]) -> Float[Arr
         return reduce(jnp.add, (x[:, i : i + 1] * weight[i : i + 1] for i in range(inputs)))
     if on_cpu and 0 < outputs <= THIN_OUTPUTS:
         return jnp.stack([x @ weight[:, o] for o in range(outputs)], axis=1)
-    if small and x.shape[0] <= FEW_ROWS and not called_stepwise.value:
+    if small and x.shape[0] <= FEW_ROWS:
         # With no call to a matrix library in it, a rollout's whole loop can become one function.
         return jax.lax.map(lambda row: row @ weight, x)
     return x @ weight

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
@@ -9,9 +10,12 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from steadygrad.spaces.parts import FLOAT32_MAX
 
 LINEAR_RANGE = 10.0  # deviations; beyond it, a standardised number grows as a logarithm
-# A value is an outlier if it is further from the mean than both of these. By the second, values
-# that come more often than 1 in 16 widen the deviation until it covers them.
-OUTLIER_SPREADS, OUTLIER_DEVIATIONS = 30, 4
+# A value is an outlier if it is further from the mean than both of these. Closer limits would take
+# in real values, such as those of a joint that mostly rests at its stop.
+OUTLIER_SPREADS, OUTLIER_DEVIATIONS = 300, 10
+# It then counts as lying at the larger of these distances. By the second, outliers that come more
+# often than 1 in 16 widen the deviation until it covers them.
+CAPPED_SPREADS, CAPPED_DEVIATIONS = 30, 4
 RARE_VALUE = 4  # the standardised size of a value that seldom interrupts a constant
 _WORD = 2**30
 
@@ -60,8 +64,8 @@ class Spread(NamedTuple):
 class Moments(NamedTuple):
     """The mean and population deviation of every row seen so far.
 
-    With a `spread`, an outlier counts as the furthest value that is not one, and `standardize`
-    keeps all values apart. Without it, all count in full and `standardize` clips.
+    With a `spread`, an outlier counts as a much nearer value, and `standardize` keeps all values
+    apart. Without it, all count in full and `standardize` clips.
     """
 
     seen: Count
@@ -95,10 +99,14 @@ class Moments(NamedTuple):
             pivot = _median_of_nine(rows, valid)
             spread = spread.update(jnp.where(valid[:, None], jnp.abs(rows - pivot[None]), 0))
             centre = jnp.where(self.seen.approximately() > 0, self.mean, pivot)
-            reach = jnp.maximum(OUTLIER_SPREADS * spread.size, OUTLIER_DEVIATIONS * self.deviation)
-            reach = jnp.where(reach > 0, reach, jnp.inf)
-            pivot = jnp.clip(pivot, centre - reach, centre + reach)
-            rows = jnp.clip(rows, (centre - reach)[None], (centre + reach)[None])
+            limit = jnp.maximum(OUTLIER_SPREADS * spread.size, OUTLIER_DEVIATIONS * self.deviation)
+            cap = jnp.maximum(CAPPED_SPREADS * spread.size, CAPPED_DEVIATIONS * self.deviation)
+
+            def capped(row: Float[Array, " features"]) -> Float[Array, " features"]:
+                is_outlier = (limit > 0) & (jnp.abs(row - centre) > limit)
+                return jnp.where(is_outlier, jnp.clip(row, centre - cap, centre + cap), row)
+
+            pivot, rows = capped(pivot), jax.vmap(capped)(rows)
         offsets = jnp.where(valid[:, None], rows - pivot[None], 0)
 
         # In this unit no square overflows or vanishes.

@@ -237,7 +237,7 @@ class Recipe(BaseModel):
     @property
     def own_parts(self) -> dict[str, Any]:
         """The settings that hold the user's objects, such as an estimator or an Optax schedule."""
-        plain = str, int, float, tuple, type(None)
+        plain = str, bool, int, float, tuple, type(None)
         return {key: value for key in SETTINGS if type(value := getattr(self, key)) not in plain}
 
     def replace(self, **settings: Any) -> Self:

@@ -15,7 +15,6 @@ from steadygrad.envs.host.simulator import Simulator, TimeStep
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
-from steadygrad.policies.kernels import called_stepwise
 from steadygrad.policies.observations import from_origins
 from steadygrad.randomness import Stream, environment_seeds, generator
 from steadygrad.rollout import Rollout
@@ -37,8 +36,7 @@ class Collected(NamedTuple):
 
 @jax.jit
 def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
-    with called_stepwise(True):
-        return agent.tree.decide(observation, mask, noise)
+    return agent.tree.decide(observation, mask, noise)
 
 
 class HostSampler:
