@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from steadygrad.randomness import shuffle
 from steadygrad.rollout import Rollout
 
 Size = Int[Array, ""] | int  # an int where it is known at compile time
-Total = TypeVar("Total")
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Samples:
         index = _take(self.index, self.start + position.astype(jnp.int32))
         return replace(self, index=index, start=0, count=count, capacity=most)
 
-    def accumulate(self, of_block: Callable[[Any, Float[Array, " block"]], Total]) -> Total:
+    def accumulate[Total](self, of_block: Callable[[Any, Float[Array, " block"]], Total]) -> Total:
         """Add up `of_block(rows, keep)`, where `keep` is 0 for rows that only fill the block."""
         if self.capacity == self._block_size:
             return of_block(*self._block(0))
@@ -85,7 +84,7 @@ class Samples:
             jax.tree.map(jnp.zeros_like, shapes),
         )
 
-    def mean(self, per_row: Callable[[Any], Total]) -> Total:
+    def mean[Total](self, per_row: Callable[[Any], Total]) -> Total:
         """The mean of each [rows] array that `per_row` returns."""
         return self.accumulate(
             lambda rows, keep: jax.tree.map(lambda x: (x * keep).sum() / self.size, per_row(rows))
@@ -110,7 +109,9 @@ class Samples:
         return -(-self.count // self._block_size)
 
 
-def map_steps(rollout: Rollout, per_row: Callable[[Any], Total], rows: PyTree[Array]) -> Total:
+def map_steps[Total](
+    rollout: Rollout, per_row: Callable[[Any], Total], rows: PyTree[Array]
+) -> Total:
     """Apply a function of rows to the valid steps of [time, envs] arrays. Padding gets zeros."""
     samples, (time, num_envs) = Samples.from_rollout(rollout, rows), rollout.reward.shape
     size = samples._block_size

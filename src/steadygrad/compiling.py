@@ -1,14 +1,12 @@
 """What we need of JAX's compiler beyond its defaults."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Int
-
-Carry = TypeVar("Carry")
 
 # The costs below are from `python benchmarks/tricks.py`, on 2 cores of an AMD EPYC (Zen 5).
 # Without blocks, REINFORCE on CartPole takes 1.4 times as long, and TRPO on Pendulum 1.1 times.
@@ -33,11 +31,11 @@ def in_any_seed(condition: Bool[Array, ""]) -> Bool[Array, ""]:
 in_any_seed.def_vmap(lambda size, batched, condition: (condition.any(), False))
 
 
-def chosen_if(condition: Bool[Array, ""], chosen: Carry, other: Carry) -> Carry:
+def chosen_if[Carry](condition: Bool[Array, ""], chosen: Carry, other: Carry) -> Carry:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
-def scan_while(
+def scan_while[Carry](
     going: Callable[[Carry], Bool[Array, ""] | bool],
     body: Callable[[Carry, Int[Array, ""]], tuple[Carry, Any]],
     carry: Carry,
@@ -50,7 +48,7 @@ def scan_while(
     body = jax.jit(body, inline=True)  # so that finding the shapes does not trace it twice
     shapes = jax.eval_shape(body, carry, jnp.int32(0))[1]
 
-    def step(loop: tuple[Carry, Any, Array]) -> tuple[Carry, Any, Array]:
+    def step[Carry](loop: tuple[Carry, Any, Array]) -> tuple[Carry, Any, Array]:
         carry, outputs, number = loop
         carry, output = body(carry, number)
         outputs = jax.tree.map(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -16,7 +16,6 @@ from steadygrad.compiling import reverse_mode_only
 from steadygrad.randomness import split
 from steadygrad.schedules import OptaxSchedule, Scalar
 
-Module = TypeVar("Module")
 Vector = Float[Array, " weights"]
 # From a network and some rows, to each row's loss and any other numbers to add up.
 Loss = Callable[[Any, Any], tuple[Float[Array, " rows"], Any]]
@@ -30,7 +29,7 @@ OPTIMIZERS = {
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class TrainState(Generic[Module]):
+class TrainState[Module]:
     """A network's weights as one vector, so that an optimiser step is a few operations."""
 
     weights: Vector
@@ -39,7 +38,7 @@ class TrainState(Generic[Module]):
     skeleton: Any = field(metadata={"static": True})
 
     @classmethod
-    def create(cls, module: Module) -> "TrainState[Module]":
+    def create(cls, module: Module) -> TrainState[Module]:
         """With no optimiser, for taking gradients."""
         arrays, skeleton = eqx.partition(module, eqx.is_inexact_array)
         weights, unravel = ravel_pytree(arrays)

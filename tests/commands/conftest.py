@@ -7,8 +7,8 @@ import pytest
 
 from steadygrad.envs.environment import Environment
 from steadygrad.policies.agent import Architecture
+from steadygrad.policies.policy_file import save_policy
 from steadygrad.runs.folder import RunFolder
-from steadygrad.runs.policy_file import save_policy
 
 
 @pytest.fixture

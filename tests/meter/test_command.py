@@ -63,7 +63,7 @@ def test_the_split_finds_known_parts():
     """At γ = 0 each of the four weights has g = ±r/2, whose three parts are 1, 1 and 1/4."""
     recipe = "reinforce:hidden=none,gamma=0"
     reading = sg.variance(Lottery, recipe, batches=16, batch_episodes=200, fit_steps=0, split=8000)
-    assert all(map(close, reading.splits[0], (4, 4, 1)))
+    assert all(map(close, reading.splits[0], (4, 4, 1), strict=True))
     assert all(part.low > 0.9 * part.value for part in reading.splits[0])
     assert "trajectory" in str(reading)
 

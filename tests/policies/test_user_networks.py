@@ -17,7 +17,7 @@ from support import TESTS, files_of
 import steadygrad as sg
 from steadygrad.policies.observations import Inputs
 from steadygrad.policies.user_networks import UserNetwork
-from steadygrad.runs.trees import named_arrays
+from steadygrad.storage.trees import named_arrays
 
 PAGE = (TESTS.parent / "docs" / "own-network.md").read_text()
 EXAMPLES = {text.split()[1]: text for text in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)}

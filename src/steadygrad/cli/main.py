@@ -49,7 +49,7 @@ def run(arguments: Sequence[str]) -> int:
         return DONE
 
 
-def _app() -> "App":
+def _app() -> App:
     from cyclopts import App, Parameter
 
     from steadygrad.cli.signatures import for_command_line

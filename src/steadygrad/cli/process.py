@@ -6,7 +6,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -61,7 +61,7 @@ def merged_xla_flags(users: str) -> str:
 
 
 @contextmanager
-def stdout_to_stderr() -> Iterator[None]:
+def stdout_to_stderr() -> Generator[None]:
     """At the level of file descriptors, so that it holds for simulators written in C too."""
     sys.stdout.flush()
     saved = os.dup(1)

@@ -78,7 +78,7 @@ def read_env_args(items: list[str]) -> dict[str, Any]:
         literal = text.title() if text.lower() in ("true", "false", "none") else text
         try:
             args[key] = ast.literal_eval(literal)
-        except (ValueError, SyntaxError, TypeError, RecursionError):
+        except ValueError, SyntaxError, TypeError, RecursionError:
             args[key] = text
     return args
 

@@ -4,12 +4,9 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from steadygrad.errors import InputError
-
-Parameters = ParamSpec("Parameters")
-Returned = TypeVar("Returned")
 
 LARGEST_COUNT = 10**15
 MOST_EPISODES = 10_000_000
@@ -59,7 +56,7 @@ def output_folder(out: str | Path | None) -> Path | None:
     return folder
 
 
-def with_options_of(
+def with_options_of[Returned](
     model: Callable[..., Any], without: Collection[str] = (), **defaults: Any
 ) -> Callable[[Callable[Parameters, Returned]], Callable[Parameters, Returned]]:
     """Give a command's `**options` the keyword arguments of another, with their documentation."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steadygrad.commands.arguments import Parameters, Returned, output_folder
+from steadygrad.commands.arguments import output_folder
 from steadygrad.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -22,7 +22,9 @@ BUDGET = {"steps", "episodes"}
 MAPPINGS = {"env_arg": "env_args", "column": "columns"}
 
 
-def configurable(command: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
+def configurable[**Parameters, Returned](
+    command: Callable[Parameters, Returned],
+) -> Callable[Parameters, Returned]:
     """Take the arguments that the caller left out from the TOML file that `config` names."""
     signature = inspect.signature(command)
     variadic = [name for name, p in signature.parameters.items() if p.kind is p.VAR_POSITIONAL]

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from steadygrad.policies.policy import Policy
+from steadygrad.policies.policy_file import load_policy
 from steadygrad.recipes.plug_ins import load_network
 from steadygrad.runs.folder import find_run
-from steadygrad.runs.policy_file import load_policy
 
 
 def load(run: str | PathLike[str], network: Any = None, seed: int | None = None) -> Policy:

@@ -174,6 +174,6 @@ class Environment:
                 host = replace(self, backend="gymnasium", workers=self.workers or 0)
                 with host.simulator(1, 0, 1) as simulator:
                     played = play_on_host(simulator.random_actions, simulator, 1, 0, cap)
-        except (InputError, RunError):  # training will meet the fault, and say where
+        except InputError, RunError:  # training will meet the fault, and say where
             return 1
         return None if played.capped else int(played.lengths[0])

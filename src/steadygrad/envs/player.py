@@ -87,7 +87,9 @@ class Round:
 
     def episodes(self) -> list[Episode]:
         columns = self._returns, self._lengths, self._terminated, self._truncated
-        return list(map(Episode, *(column[: self._episodes].tolist() for column in columns)))
+        return list(
+            map(Episode, *(column[: self._episodes].tolist() for column in columns), strict=True)
+        )
 
 
 def episode_cap(time_limit: int | None, longest_in_training: int) -> int:

@@ -64,7 +64,7 @@ def find_sharing(
         try:
             if _same(alone, play(tried, 2, len(alone), np.inf)):
                 return sharing, behaviour
-        except (InputError, RunError):
+        except InputError, RunError:
             return Sharing.ONE_INSTANCE, behaviour
     if _same(alone, play(tried, 1, len(alone), np.inf)):
         return Sharing.STATE, behaviour
@@ -76,7 +76,7 @@ def refuse_shared_subenvs(source: EnvSource, vector: gym.vector.VectorEnv) -> No
     if isinstance(core := vector.unwrapped, gym.vector.SyncVectorEnv) and core.num_envs > 1:
         try:
             sharing, _ = find_sharing(replace(source, factory=core.env_fns[0], args={}))
-        except (InputError, RunError):  # such as a function that always returns one object
+        except InputError, RunError:  # such as a function that always returns one object
             return
         if sharing is Sharing.STATE:
             raise InputError(
@@ -123,7 +123,7 @@ def _play(simulator: Simulator, rounds: int, seconds: float) -> list[Outcome]:
             each = [simulator.actions.sample(1, mask, rng) for mask, rng in pairs]
             try:
                 now = simulator.step(tuple(map(np.concatenate, zip(*each, strict=True))))
-            except (InputError, RunError):
+            except InputError, RunError:
                 return played
             outcomes.append(outcome(now, 0))
             if played and time.monotonic() > deadline:
@@ -140,7 +140,7 @@ def outcome(step: TimeStep, env: int | slice = slice(None)) -> Outcome:
 
 
 def _same(first: list[Outcome], second: list[Outcome]) -> bool:
-    return len(first) == len(second) and all(map(np.array_equal, first, second))
+    return len(first) == len(second) and all(map(np.array_equal, first, second, strict=True))
 
 
 def _digest(numbers: Outcome) -> str:

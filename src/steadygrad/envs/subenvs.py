@@ -2,12 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
-
-T = TypeVar("T")
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -18,7 +16,7 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
-def map_subenvs(function: Callable[[gym.Env], T], env: Any) -> list[T]:
+def map_subenvs[T](function: Callable[[gym.Env], T], env: Any) -> list[T]:
     """Return `function(subenv)` for each sub-environment, computed in the process that holds it.
 
     Only sync and async vector environments have sub-environments; any other gives an empty list.
@@ -32,7 +30,7 @@ def map_subenvs(function: Callable[[gym.Env], T], env: Any) -> list[T]:
     return []
 
 
-def _apply_in_worker(function: Callable[[gym.Env], T]) -> T:
+def _apply_in_worker[T](function: Callable[[gym.Env], T]) -> T:
     # Gymnasium's worker calls an attribute without passing the environment, so take it from the
     # worker's frame. Making it again from `env_fns` would lose what the user has set on it since.
     variables = sys._getframe(1).f_locals.values()

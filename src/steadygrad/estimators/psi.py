@@ -181,7 +181,7 @@ class LearnedPsi(NamedTuple):
     @classmethod
     def create(
         cls, form: Form, example: Rollout, layers: PsiLayers, sgd: MinibatchSGD, key: PRNGKeyArray
-    ) -> "LearnedPsi":
+    ) -> LearnedPsi:
         psi = Psi(form, example, layers, key)
         return cls(sgd.init(psi), MovingAverage.empty())
 
@@ -200,7 +200,7 @@ class LearnedPsi(NamedTuple):
         advantage: PerStep,
         sgd: MinibatchSGD,
         key: PRNGKeyArray,
-    ) -> "LearnedPsi":
+    ) -> LearnedPsi:
         """Lower the mean of `loss(ψ, policy, action, Â)` over the rollout's steps."""
         psi, target = self.rescaled(rollout, advantage)
         rows = rollout.observation, rollout.policy, rollout.action, target

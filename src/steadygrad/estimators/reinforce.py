@@ -21,10 +21,10 @@ class MovingAverage(NamedTuple):
     mass: Float[Array, ""]  # the sum of the weights so far, so that the start is not pulled to 0
 
     @classmethod
-    def empty(cls) -> "MovingAverage":
+    def empty(cls) -> MovingAverage:
         return cls(jnp.float32(0), jnp.float32(0))
 
-    def update(self, value: Float[Array, ""]) -> "MovingAverage":
+    def update(self, value: Float[Array, ""]) -> MovingAverage:
         mass = RUNNING_DECAY * self.mass + 1
         return MovingAverage(self.mean + (value - self.mean) / mass, mass)
 

@@ -38,12 +38,12 @@ class Replay(NamedTuple):
     filled: Int[Array, ""]
 
     @classmethod
-    def empty(cls, example: Rollout, size: int) -> "Replay":
+    def empty(cls, example: Rollout, size: int) -> Replay:
         shapes, _ = jax.eval_shape(lambda: _rows(example, 1))
         rows = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)
         return cls(rows, example.normalizers, jnp.int32(0), jnp.int32(0))
 
-    def add(self, rollout: Rollout, lookahead: int = 1) -> "Replay":
+    def add(self, rollout: Rollout, lookahead: int = 1) -> Replay:
         """A row's `later` comes after it, and so is never overwritten before it."""
         size, (new, real) = len(self.rows.reward), _rows(rollout, lookahead)
         place, count = jnp.cumsum(real) - 1, real.sum()
@@ -77,7 +77,7 @@ class ReplayedQ(NamedTuple):
     replay: Replay
 
     @classmethod
-    def create(cls, network: Any, sgd: MinibatchSGD, example: Rollout, size: int) -> "ReplayedQ":
+    def create(cls, network: Any, sgd: MinibatchSGD, example: Rollout, size: int) -> ReplayedQ:
         q = sgd.init(network)
         return cls(q, q.weights, Replay.empty(example, size))
 
@@ -89,7 +89,7 @@ class ReplayedQ(NamedTuple):
         key: PRNGKeyArray,
         lookahead: int = 1,
         recency: int = 1,
-    ) -> "ReplayedQ":
+    ) -> ReplayedQ:
         """Store the rollout, then lower `td_loss(Q, target network, transitions, key)`."""
         replay = self.replay.add(rollout, lookahead)
 

@@ -32,7 +32,7 @@ class Correction(NamedTuple):
     @classmethod
     def from_psi(
         cls, psi: PsiAtStates, at: Float[Array, "rows dimensions"], order: int
-    ) -> "Correction":
+    ) -> Correction:
         second = curvature(psi.continuous, at) if order == 2 else None
         return cls(gradient_of(psi.continuous, at), second, psi.table)
 

@@ -19,7 +19,7 @@ def error_plot(
     episodes: int,
     batches: int,
     target_size: float,
-) -> "Figure":
+) -> Figure:
     """Plot the error of the mean of k independent batches: bias² + variance / k."""
     columns = 3 if max(len(label) for label, _ in rows) <= SHORT_LABEL else 1
     figure = plots.new_figure(height=5 + 0.2 * len(rows) / columns)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -30,8 +30,6 @@ from steadygrad.rollout import Rollout
 from steadygrad.training.devices import machine
 from steadygrad.training.devices.threads import thread_pool
 from steadygrad.user_code.loading import cannot_compile
-
-Outcome = TypeVar("Outcome")
 
 # By default the meter fits on this many steps and measures on as many again.
 COMPILED_STEPS, HOST_STEPS = 1_000_000, 200_000
@@ -191,7 +189,7 @@ class _Meter:
             self.frozen = self.frozen._replace(critic=critic)
         return schedule.steps
 
-    def _each(
+    def _each[Outcome](
         self,
         probes: Iterable[Probe],
         raw: Rollout,

@@ -12,7 +12,7 @@ from steadygrad.recipes.settings import SETTINGS
 from steadygrad.recipes.values import as_text
 from steadygrad.reports.plots import png_bytes
 from steadygrad.reports.tables import Cell, Result, Table, format_cell
-from steadygrad.runs.files import write_atomically, write_json, writing
+from steadygrad.storage.files import write_atomically, write_json, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -82,7 +82,7 @@ class Reading(Result):
         title = f"The variance of one step's gradient, from {self.spent.split_states:,} states"
         return [self.table(), Table(("recipe", *Split._fields), rows, title)]
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         labels = map(str, self.setup.rows)
         size, episodes = self.target_size.value, self.setup.batch_shape.num_envs
         rows = list(zip(labels, self.scores, strict=True))

@@ -31,11 +31,11 @@ class Estimate(NamedTuple):
     high: float
 
     @classmethod
-    def around(cls, value: float, half: float, least: float, most: float = np.inf) -> "Estimate":
+    def around(cls, value: float, half: float, least: float, most: float = np.inf) -> Estimate:
         return cls(*np.clip([value, value - half, value + half], least, most).tolist())
 
     @classmethod
-    def jackknife(cls, values: Replicates, least: float = 0, most: float = np.inf) -> "Estimate":
+    def jackknife(cls, values: Replicates, least: float = 0, most: float = np.inf) -> Estimate:
         degrees = len(values) - 2
         half = t_quantile(degrees) * np.sqrt(degrees * values[1:].var())
         return cls.around(values[0], half, least, most)

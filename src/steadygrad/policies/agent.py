@@ -35,7 +35,7 @@ class Actor(eqx.Module):
     def __call__(self, inputs: Inputs, mask: Mask = None) -> Distribution:
         return self.distribution(self.network(inputs), mask)
 
-    def with_std(self, std: Float[Array, ""] | float) -> "Actor":
+    def with_std(self, std: Float[Array, ""] | float) -> Actor:
         return replace(self, log_std=jnp.full_like(self.log_std, jnp.log(std)))
 
     def distribution(self, outputs: Float[Array, "rows outputs"], mask: Mask) -> Distribution:

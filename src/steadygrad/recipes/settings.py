@@ -204,7 +204,7 @@ class Recipe(BaseModel):
             raise InputError(f"{key}={settings[key]} is not valid: {problem}.") from None
 
     @classmethod
-    def parse(cls, recipe: "str | Recipe | Mapping[str, Any]") -> "Recipe":
+    def parse(cls, recipe: "str | Recipe | Mapping[str, Any]") -> Recipe:
         """From `NAME:key=value,...`, or from a table of settings with a name."""
         if isinstance(recipe, Recipe):
             return recipe

@@ -16,7 +16,7 @@ def _schedule(value: Any) -> Any:
     ends = value.split("..") if isinstance(value, str) else value
     try:
         numbers = [float(end) for end in (ends if isinstance(ends, list | tuple) else [ends])]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = []
     if len(numbers) not in (1, 2) or not all(0 <= number < math.inf for number in numbers):
         raise ValueError("use a number that is not negative, or a schedule such as 3e-4..0")

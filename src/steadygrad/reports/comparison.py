@@ -14,8 +14,8 @@ from steadygrad.reports.statistics import Summary
 from steadygrad.reports.tables import Result, Table, format_cell
 from steadygrad.reports.verdict import Difference, pairwise_differences, verdict
 from steadygrad.runs.destination import REPORT_FILES
-from steadygrad.runs.files import write_together, writing
 from steadygrad.runs.history import History
+from steadygrad.storage.files import write_together, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,9 +34,7 @@ class Comparison(Result):
     seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def from_histories(
-        cls, histories: Sequence[History], notes: Sequence[str] = ()
-    ) -> "Comparison":
+    def from_histories(cls, histories: Sequence[History], notes: Sequence[str] = ()) -> Comparison:
         """Compare seeds, grouped by label. Any notes are added to the verdict."""
         if not histories:
             raise InputError("There are no runs to compare.")
@@ -61,7 +59,7 @@ class Comparison(Result):
             paragraphs.append(f"Saved in {self.files[0].parent}: {names}")
         return replace(table, title=self.title, notes=paragraphs)
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """The learning curves, as a Matplotlib figure."""
         from steadygrad.reports.curve_plot import plot_curves
 

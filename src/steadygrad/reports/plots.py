@@ -29,7 +29,7 @@ def plain_label(label: str, width: int = 48) -> str:
     return textwrap.fill(format_cell(label), width).replace("$", r"\$")
 
 
-def new_figure(width: float = 9.0, height: float = 5.0) -> "Figure":
+def new_figure(width: float = 9.0, height: float = 5.0) -> Figure:
     """An empty figure of this many inches. It needs no display, and pyplot never sees it."""
     from matplotlib.figure import Figure
     from matplotlib.layout_engine import ConstrainedLayoutEngine

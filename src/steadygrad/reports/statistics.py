@@ -35,7 +35,7 @@ class Summary:
     ci: Interval | None = None
 
     @classmethod
-    def from_values(cls, per_seed: Sequence[float | None]) -> "Summary":
+    def from_values(cls, per_seed: Sequence[float | None]) -> Summary:
         values = np.array([value for value in per_seed if value is not None])
         if len(values) < 2:
             return cls(len(values), float(values[0]) if len(values) else None)

@@ -1,14 +1,12 @@
 """checkpoint.safetensors: all that it takes to go on as if the run had never stopped."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from steadygrad.errors import InputError
-from steadygrad.runs.files import pack_arrays, read_arrays, write_atomically
 from steadygrad.runs.folder import RunFolder
-from steadygrad.runs.migrations import FORMAT
-from steadygrad.runs.trees import filled, named_arrays
-
-Tree = TypeVar("Tree")
+from steadygrad.storage.files import pack_arrays, read_arrays, write_atomically
+from steadygrad.storage.formats import FORMAT
+from steadygrad.storage.trees import filled, named_arrays
 
 
 def save_checkpoint(folder: RunFolder, tree: Any) -> None:
@@ -17,7 +15,7 @@ def save_checkpoint(folder: RunFolder, tree: Any) -> None:
     write_atomically(latest, pack_arrays(named_arrays(tree), about), keep_old_as=previous)
 
 
-def load_checkpoint(folder: RunFolder, template: Tree) -> Tree | None:
+def load_checkpoint[Tree](folder: RunFolder, template: Tree) -> Tree | None:
     """The newest checkpoint in the shape of the template, or None if there is none."""
     saved = [file for file in folder.checkpoint_files if file.exists()]
     if not saved:

@@ -8,9 +8,9 @@ from typing import Any
 
 from steadygrad.errors import InputError
 from steadygrad.runs.env_args import decode_args
-from steadygrad.runs.files import writing
 from steadygrad.runs.folder import HOME, IDENTITY, RunFolder, find_runs, run_folders
 from steadygrad.runs.migrations import same_args
+from steadygrad.storage.files import writing
 from steadygrad.user_code.credentials import shown_args
 
 Planned = Mapping[Path, dict[str, Any]]  # each run's settings, by its path within the destination

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,10 +17,11 @@ from pydantic import BaseModel, ValidationError
 
 from steadygrad.errors import InputError, redacted
 from steadygrad.runs.env_args import decode_args
-from steadygrad.runs.files import read_json, write_atomically, write_json, writing
 from steadygrad.runs.history import Budget, History, Score, Status
 from steadygrad.runs.logs import read_episodes
-from steadygrad.runs.migrations import FORMAT, check_format, migrate_settings
+from steadygrad.runs.migrations import migrate_settings
+from steadygrad.storage.files import read_json, write_atomically, write_json, writing
+from steadygrad.storage.formats import FORMAT, check_format
 from steadygrad.user_code.credentials import shown_args
 
 HOME = Path("runs")
@@ -168,6 +169,7 @@ class RunFolder:
             status=status.status,
             env=env_title(settings["env"], decode_args(settings["env_args"])),
             score=status.score.mean if status.score else None,
+            recipe=settings["asked"],
         )
 
     def remove(self) -> None:
@@ -191,7 +193,7 @@ class RunFolder:
             write_atomically(self.path / name, files[name])
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Generator[None]:
         """Hold the folder's lock. The system drops it when the process ends, however it ends."""
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
         with writing(self.path):
@@ -206,7 +208,7 @@ class RunFolder:
 
 
 @contextmanager
-def _checking(path: Path) -> Iterator[None]:
+def _checking(path: Path) -> Generator[None]:
     try:
         yield
     except ValidationError as error:

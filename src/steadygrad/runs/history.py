@@ -1,7 +1,8 @@
 """The episodes of one seed, from a run folder or a user's own log."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -26,6 +27,7 @@ class Score:
     episodes: int
     capped: int  # how many of them were stopped after `max_steps`
     max_steps: int
+    info: dict[str, float] = field(default_factory=dict)  # the mean of each number from `info`
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class History:
     status: Status = "finished"
     env: str | None = None
     score: float | None = None  # only a finished run folder has one
+    info: Mapping[str, float] = field(default_factory=dict)  # over the episodes of the score
+    best_score: float | None = None  # of the best evaluated policy, on the episodes of the score
+    eval_env: str | None = None  # the task of the score, if it is not that of training
+    recipe: Mapping[str, Any] | None = None  # its name, and the settings that the user gave
+    learns: bool = True  # random play or a rule has a score, but no episodes of training
 
     @property
     def episodes_used(self) -> int | None:

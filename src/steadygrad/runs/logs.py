@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from steadygrad.errors import InputError
-from steadygrad.runs.files import writing
+from steadygrad.storage.files import writing
 
 _EPISODE_ROW = np.dtype([("step", int), ("episode", int), ("return", float), ("length", int)])
 _FORMATS = {"i8": "%d", "f8": "%.10g", "f4": "%.6g"}

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from steadygrad.errors import import_extra
-from steadygrad.runs.files import writing
+from steadygrad.storage.files import writing
 
 
 def require_tensorboard() -> ModuleType:

@@ -20,11 +20,11 @@ class EpisodeTracker(NamedTuple):
     open_length: Int64[np.ndarray, " envs"]
 
     @classmethod
-    def empty(cls, num_envs: int) -> "EpisodeTracker":
+    def empty(cls, num_envs: int) -> EpisodeTracker:
         zero = np.int64(0)
         return cls(zero, zero, zero, np.zeros(num_envs), np.zeros(num_envs, np.int64))
 
-    def restarted(self) -> "EpisodeTracker":
+    def restarted(self) -> EpisodeTracker:
         """Without the episodes under way, which a host environment cannot take up again."""
         return self._replace(open_return=0 * self.open_return, open_length=0 * self.open_length)
 

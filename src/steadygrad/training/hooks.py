@@ -4,7 +4,7 @@ import enum
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,7 +66,7 @@ class Hooks:
         return any(answer is STOP for answer in answers)
 
     @contextmanager
-    def catching_signals(self) -> Iterator[None]:
+    def catching_signals(self) -> Generator[None]:
         """Turn the first Ctrl-C or SIGTERM into a request to save and stop."""
         if threading.current_thread() is not threading.main_thread():
             yield

@@ -12,11 +12,11 @@ from jaxtyping import Int64
 
 from steadygrad.envs.host.sampler import AbandonedError
 from steadygrad.errors import RunError
+from steadygrad.policies.policy_file import save_policy
 from steadygrad.runs.checkpoint import load_checkpoint, save_checkpoint
 from steadygrad.runs.folder import RunFolder, RunStatus
 from steadygrad.runs.history import Budget, Score, Status
 from steadygrad.runs.logs import Log
-from steadygrad.runs.policy_file import save_policy
 from steadygrad.runs.tensorboard import TensorBoardWriter
 from steadygrad.state import State
 from steadygrad.training import health

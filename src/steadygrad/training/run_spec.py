@@ -22,10 +22,10 @@ from steadygrad.recipes.settings import Recipe
 from steadygrad.recipes.values import as_text
 from steadygrad.runs.env_args import encode_args
 from steadygrad.runs.history import Budget
-from steadygrad.runs.migrations import READING_1
 from steadygrad.schedules import is_built_in
 from steadygrad.spaces.task import Task
 from steadygrad.state import State
+from steadygrad.storage.formats import READING_1
 from steadygrad.training.devices import machine
 from steadygrad.training.devices.engines import Engine, engine_for
 from steadygrad.training.devices.program import Numbers, Program, compile_algorithm

@@ -51,7 +51,7 @@ class Packed:
     names: tuple[str, ...] = field(metadata={"static": True})
 
     @classmethod
-    def from_metrics(cls, metrics: Metrics) -> "Packed":
+    def from_metrics(cls, metrics: Metrics) -> Packed:
         names = tuple(sorted(metrics.keys() - _TRACKED))
         values = jnp.array([jnp.float32(metrics[name]) for name in names], jnp.float32)
         return cls(jnp.where(jnp.isnan(values), UNDEFINED, values), names)
@@ -65,7 +65,7 @@ class UpdateLog(NamedTuple):
     packed: tuple[Packed, ...]
 
     @classmethod
-    def from_update(cls, raw: Rollout, task: Task, metrics: Metrics) -> "UpdateLog":
+    def from_update(cls, raw: Rollout, task: Task, metrics: Metrics) -> UpdateLog:
         return cls(raw.reward, events(raw, task), (Packed.from_metrics(metrics),))  # type: ignore[arg-type]
 
     @property

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from steadygrad.errors import InputError
 from steadygrad.policies.agent import Agent, Architecture
+from steadygrad.policies.policy_file import load_policy
 from steadygrad.recipes.plug_ins import load_network
 from steadygrad.recipes.settings import Recipe
 from steadygrad.recipes.values import as_text
 from steadygrad.runs.folder import find_run
-from steadygrad.runs.policy_file import load_policy
 from steadygrad.spaces.task import Task
 from steadygrad.state import State
 

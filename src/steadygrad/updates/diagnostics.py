@@ -51,7 +51,7 @@ class SignalToNoise(NamedTuple):
     noise: MovingAverage
 
     @classmethod
-    def empty(cls) -> "SignalToNoise":
+    def empty(cls) -> SignalToNoise:
         return cls(MovingAverage.empty(), MovingAverage.empty())
 
     @property
@@ -60,7 +60,7 @@ class SignalToNoise(NamedTuple):
 
     def update(
         self, actor: TrainState[Actor], surrogate: Surrogate, rollout: Rollout
-    ) -> "SignalToNoise":
+    ) -> SignalToNoise:
         # Environments are independent. A lone environment is cut into stretches of time instead.
         units = rollout.valid.T if rollout.valid.shape[1] > 1 else rollout.valid
         groups = min(GROUPS, len(units))

@@ -40,7 +40,7 @@ class Sample(NamedTuple):
     @classmethod
     def from_rollout(
         cls, rollout: Rollout, terms: Terms, normalize: Normalize, discounted: bool
-    ) -> "Sample":
+    ) -> Sample:
         advantage = terms.weight if terms.advantage is None else terms.advantage
         scale = jnp.ones_like(advantage)
         if normalize != "none":

@@ -42,7 +42,7 @@ def export(
     from steadygrad.commands.export.onnx_graph import to_onnx
     from steadygrad.commands.export.onnx_ports import Ports
     from steadygrad.commands.export.result import Export
-    from steadygrad.runs.files import write_atomically, writing
+    from steadygrad.storage.files import write_atomically, writing
 
     content = to_onnx(policy.agent, greedy)
     difference = verify(content, policy.agent, greedy)

@@ -1,6 +1,6 @@
 """What `train`, `compare` and `tune` have in common: from their arguments to trained runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +71,7 @@ def request(
     tensorboard: bool,
     callback: Callback | None,
     progress: Progress | None,
-) -> Iterator[Request]:
+) -> Generator[Request]:
     budget, first = read_budget(steps, episodes), whole_number("seed", seed, least=0)
     seed_range = range(first, first + whole_number("seeds", seeds))
     checkpoint_every = duration("checkpoint_every", checkpoint_every, may_be_zero=True)

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from steadygrad.errors import InputError, redacted
 from steadygrad.policies.policy import Policy
+from steadygrad.policies.policy_file import load_policy
 from steadygrad.reports.comparison import Comparison
 from steadygrad.reports.tables import Result, Table
 from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.history import History, Status
-from steadygrad.runs.policy_file import load_policy
 from steadygrad.training.experiment import Outcome
 
 FIGURES = "seed", "status", "steps", "episodes", "score", "final_return"

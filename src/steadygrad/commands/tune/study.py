@@ -17,9 +17,9 @@ from steadygrad.recipes.checks import in_effect
 from steadygrad.recipes.settings import Recipe
 from steadygrad.reports.curves import seed_results
 from steadygrad.runs import destination
-from steadygrad.runs.files import write_atomically
 from steadygrad.runs.folder import HOME, find_runs, fingerprint, folder_name
 from steadygrad.runs.migrations import identity_1
+from steadygrad.storage.files import write_atomically
 from steadygrad.training.devices.placement import Job
 from steadygrad.training.experiment import Outcome, check_count, jobs_in
 from steadygrad.training.health import DivergedError

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -35,7 +35,7 @@ mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>")).close()
 
 
 @contextmanager
-def headless() -> Iterator[None]:
+def headless() -> Generator[None]:
     """Let the environments made in here draw off screen. The user's own variables win."""
     added = {name: value for name, value in _HEADLESS.items() if name not in os.environ}
     os.environ.update(added)
@@ -51,7 +51,7 @@ def headless() -> Iterator[None]:
 
 
 @contextmanager
-def open_camera(source: EnvSource) -> Iterator["Camera | AtariCamera"]:
+def open_camera(source: EnvSource) -> Generator["Camera | AtariCamera"]:
     with closing(source.make(rendered=True) if source.protocol else _make_to_render(source)) as env:
         yield AtariCamera(env) if source.protocol else Camera(env, source.name)
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from steadygrad.errors import InputError, RunError, import_extra
-from steadygrad.runs.files import writing
+from steadygrad.storage.files import writing
 
 Frame = UInt8[np.ndarray, "height width 3"]
 

@@ -85,7 +85,7 @@ def open_simulator(
         claim(source.make()).close()
         try:
             return Workers(source, contract, num_envs, min(workers, num_envs), timeout)
-        except (InputError, RunError):
+        except InputError, RunError:
             if not automatic:
                 raise
     return InProcess.make(source, contract, Buffers.allocate(contract, num_envs))

@@ -9,16 +9,15 @@ import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
-Returned = TypeVar("Returned")
 # A signal may land on any thread, but is only handled once the main one wakes.
 WAKE_SECONDS = 0.2
 
 _this_thread = threading.local()
 
 
-def call(function: Callable[[], Returned]) -> Returned:
+def call[Returned](function: Callable[[], Returned]) -> Returned:
     """Run the function through this thread's server, or directly if it has none."""
     server = getattr(_this_thread, "server", None)
     return function() if server is None else server.call(function)
@@ -35,7 +34,7 @@ class Server:
         """Have this server take the current thread's calls."""
         _this_thread.server = self
 
-    def call(self, function: Callable[[], Returned]) -> Returned:
+    def call[Returned](self, function: Callable[[], Returned]) -> Returned:
         answer: Future[Returned] = Future()
         self._requests.put((function, answer))
         while not answer.done():

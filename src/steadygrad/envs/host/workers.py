@@ -122,7 +122,7 @@ class _Worker:
                 raise self._fault(f"timed out after {timeout:g} s")
         try:
             reply = self._channel.recv_bytes()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise self._death() from None
         if reply:
             raise pickle.loads(reply)

@@ -29,7 +29,7 @@ class Advance(NamedTuple):
     update_log: UpdateLog  # in NumPy, with a leading axis of updates
 
     @classmethod
-    def from_chunk(cls, state: State, update_log: UpdateLog, updates: Int[Array, ""]) -> "Advance":
+    def from_chunk(cls, state: State, update_log: UpdateLog, updates: Int[Array, ""]) -> Advance:
         """From a chunk, whose log has room for more updates than may have run."""
         update_log, updates = jax.device_get((update_log, updates))
         return cls(state, jax.tree.map(lambda rows: rows[:updates], update_log))

@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -88,7 +88,7 @@ class Cluster(Placement):
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Cluster]:
+def connected(address: str) -> Generator[Cluster]:
     """Join the cluster, unless the program has already joined one. This never starts a cluster."""
     if address != "auto":
         _check_address(address)

@@ -27,7 +27,7 @@ class PackedSpec(NamedTuple):
     pickled: bytes
 
     @classmethod
-    def from_spec(cls, spec: RunSpec) -> "PackedSpec":
+    def from_spec(cls, spec: RunSpec) -> PackedSpec:
         # No worker processes, unless the environments share state and so need one each.
         workers = None if spec.environment.max_default_envs else 0
         environment = replace(spec.environment, code=(), workers=workers)

@@ -1,16 +1,14 @@
 """Pytrees as named arrays."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from steadygrad.errors import InputError
 from steadygrad.randomness import is_key
-from steadygrad.runs.migrations import migrate_arrays
-
-Tree = TypeVar("Tree")
+from steadygrad.storage.formats import migrate_arrays
 
 
 def named_arrays(tree: Any) -> dict[str, Any]:
@@ -20,7 +18,7 @@ def named_arrays(tree: Any) -> dict[str, Any]:
     return {name: jax.random.key_data(x) if is_key(x) else x for name, x in arrays.items()}
 
 
-def filled(template: Tree, arrays: dict[str, np.ndarray], version: int, source: Path) -> Tree:
+def filled[Tree](template: Tree, arrays: dict[str, np.ndarray], version: int, source: Path) -> Tree:
     """The template with each of its arrays replaced by the stored one of the same name."""
     fresh = named_arrays(template)
     arrays = migrate_arrays(arrays, version, fresh)

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ import numpy as np
 import safetensors.numpy
 
 from steadygrad.errors import InputError, RunError
-from steadygrad.runs.migrations import check_format
+from steadygrad.storage.formats import check_format
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Generator[None]:
     try:
         yield
     except OSError as error:
@@ -39,7 +39,7 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
 
 
 @contextmanager
-def _staged(path: Path, content: bytes) -> Iterator[Path]:
+def _staged(path: Path, content: bytes) -> Generator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:

@@ -12,10 +12,10 @@ from steadygrad.policies.agent import Agent, Architecture
 from steadygrad.policies.networks import NAMED_NETWORKS
 from steadygrad.policies.user_networks import NetworkFactory
 from steadygrad.randomness import as_key
-from steadygrad.runs.files import pack_arrays, read_arrays, write_atomically
-from steadygrad.runs.migrations import FORMAT, migrate_architecture
-from steadygrad.runs.trees import filled, named_arrays
 from steadygrad.spaces.task import Task
+from steadygrad.storage.files import pack_arrays, read_arrays, write_atomically
+from steadygrad.storage.formats import FORMAT, migrate_architecture
+from steadygrad.storage.trees import filled, named_arrays
 
 
 def save_policy(path: Path, agent: Agent, architecture: Architecture) -> None:
