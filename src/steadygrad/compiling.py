@@ -48,7 +48,7 @@ def scan_while[Carry](
     body = jax.jit(body, inline=True)  # so that finding the shapes does not trace it twice
     shapes = jax.eval_shape(body, carry, jnp.int32(0))[1]
 
-    def step[Carry](loop: tuple[Carry, Any, Array]) -> tuple[Carry, Any, Array]:
+    def step(loop: tuple[Carry, Any, Array]) -> tuple[Carry, Any, Array]:
         carry, outputs, number = loop
         carry, output = body(carry, number)
         outputs = jax.tree.map(

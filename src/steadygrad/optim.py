@@ -85,7 +85,7 @@ class MinibatchSGD(eqx.Module):
         if callable(self.lr):
             self.lr = OptaxSchedule(self.lr)
 
-    def init(self, module: Module) -> TrainState[Module]:
+    def init[Module](self, module: Module) -> TrainState[Module]:
         model = TrainState.create(module)
         if not isinstance(self.optimizer, str):
             return replace(model, optimizer_state=self.optimizer.init(model.unravel(model.weights)))
@@ -100,7 +100,7 @@ class MinibatchSGD(eqx.Module):
         counted = isinstance(self.lr, OptaxSchedule)
         return self.lr.function(model.optimizer_state[1]) if counted else self.lr
 
-    def step(
+    def step[Module](
         self, model: TrainState[Module], loss: Loss, minibatch: Samples, divisor: Any = None
     ) -> tuple[TrainState[Module], Any]:
         """One step on the loss's sum over `divisor`, or its mean. Returns its other sums too."""
@@ -144,7 +144,7 @@ class MinibatchSGD(eqx.Module):
 
         return jax.lax.fori_loop(0, self.epochs, epoch, carry)
 
-    def minimize(
+    def minimize[Module](
         self,
         loss: Callable[[Module, Any], Float[Array, " rows"]],
         model: TrainState[Module],

@@ -56,7 +56,7 @@ def output_folder(out: str | Path | None) -> Path | None:
     return folder
 
 
-def with_options_of[Returned](
+def with_options_of[**Parameters, Returned](
     model: Callable[..., Any], without: Collection[str] = (), **defaults: Any
 ) -> Callable[[Callable[Parameters, Returned]], Callable[Parameters, Returned]]:
     """Give a command's `**options` the keyword arguments of another, with their documentation."""

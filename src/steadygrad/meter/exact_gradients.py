@@ -80,7 +80,7 @@ def _chain(env: Chain, agent: Agent, gamma: float) -> Expected:
         return (chance * q).sum(1), q
 
     def forward(visits: Array, chance: Array) -> tuple[Array, Array]:
-        return going * jnp.einsum("s,sa,sat->t", visits, chance, moves), visits
+        return jnp.einsum("s,sa,sat->t", visits, chance, moves) * going, visits
 
     held, start = stop_gradient(policy), jnp.float32(places == env.START)
     _, q = jax.lax.scan(backward, jnp.zeros_like(start), held, reverse=True)

@@ -107,8 +107,8 @@ def _one_hot(part: Part, values: Shaped[Array, "*batch size"]) -> Float[Array, "
     option = np.concatenate(
         [low + np.arange(n) for low, n in zip(part.low, part.sizes, strict=True)]
     )
-    option = option.astype(np.int32).reshape((1,) * (values.ndim - 1) + (-1,))
-    return (values[..., element] == option).astype(jnp.float32)
+    options = option.astype(np.int32).reshape((1,) * (values.ndim - 1) + (-1,))
+    return (values[..., element] == options).astype(jnp.float32)
 
 
 def _brightened(image: UInt8[Array, "*shape"], peak: UInt8[Array, ""]) -> UInt8[Array, "*shape"]:

@@ -14,7 +14,7 @@ from steadygrad.optim import MinibatchSGD, TrainState, Vector
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
 from steadygrad.schedules import Scalar
-from steadygrad.updates.base import Updated, UpdateRule
+from steadygrad.updates.base import Metrics, Updated, UpdateRule
 from steadygrad.updates.surrogate import Sample, Surrogate
 
 BACKTRACK, MOST_BACKTRACKS = 0.8, 10
@@ -56,7 +56,7 @@ class TRPO(UpdateRule, eqx.Module):
         )
         fraction = jnp.float32(BACKTRACK) ** (tries - 1)
         weights = jnp.where(accepted, actor.weights + fraction * full_step, actor.weights)
-        metrics = {"kl": jnp.where(accepted, kl, 0), "step_fraction": accepted * fraction}
+        metrics: Metrics = {"kl": jnp.where(accepted, kl, 0), "step_fraction": accepted * fraction}
         return Updated(replace(actor, weights=weights), state, metrics)
 
     def passes(self, sgd: MinibatchSGD) -> int:
