@@ -13,3 +13,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 @pytest.fixture(autouse=True)
 def work_in_a_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def draw_only_where_a_test_looks(request, monkeypatch):
+    """Hundreds of short runs would each spend longer on their picture than on training."""
+    if "picture" not in request.node.name:
+        monkeypatch.setattr(
+            "steadygrad.commands.train.result.Training.save_picture", lambda _: None
+        )

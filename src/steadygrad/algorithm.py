@@ -218,7 +218,7 @@ class Algorithm(eqx.Module):
         return preprocessing.rollout_from_steps(agent, state.running.length, steps, padded)
 
     def policy(self, state: State) -> Policy:
-        return Policy(self.agent(state))
+        return Policy(self.agent(state), self.architecture)
 
     def agent(self, state: State) -> Agent:
         actor = state.actor.module

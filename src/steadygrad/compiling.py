@@ -5,14 +5,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 # The costs below are from `python benchmarks/tricks.py`, on 2 cores of an AMD EPYC (Zen 5).
 # Without blocks, REINFORCE on CartPole takes 1.4 times as long, and TRPO on Pendulum 1.1 times.
 CPU_BLOCK = 256
 # If XLA shares each small loop among busy cores, PPO on CartPole takes 1.25 times as long.
 ONE_CORE_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+# What compiled code gives for no value. NaN would stop a healthy run under `jax.debug_nans`.
+UNDEFINED = -(2.0**127)
 
 # True while tracing a gradient, which may then use kernels that forward mode cannot.
 reverse_mode_only = jax.make_user_context(default_value=False)
@@ -33,6 +37,10 @@ in_any_seed.def_vmap(lambda size, batched, condition: (condition.any(), False))
 
 def chosen_if[Carry](condition: Bool[Array, ""], chosen: Carry, other: Carry) -> Carry:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def undefined_as_nan(values: Float[Array | np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    return np.where(values == UNDEFINED, np.float32(np.nan), values)
 
 
 def scan_while[Carry](

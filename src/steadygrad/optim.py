@@ -102,8 +102,11 @@ class MinibatchSGD(eqx.Module):
 
     def step[Module](
         self, model: TrainState[Module], loss: Loss, minibatch: Samples, divisor: Any = None
-    ) -> tuple[TrainState[Module], Any]:
-        """One step on the loss's sum over `divisor`, or its mean. Returns its other sums too."""
+    ) -> tuple[TrainState[Module], Any, Scalar]:
+        """One step on the loss's sum over `divisor`, or its mean.
+
+        It also returns the loss's other sums, and the gradient's norm before clipping.
+        """
         divisor = minibatch.size if divisor is None else divisor
 
         def differentiate(weights: Vector) -> tuple[Vector, Scalar, Any]:
@@ -111,9 +114,9 @@ class MinibatchSGD(eqx.Module):
             return gradient / divisor, value / divisor, sums
 
         gradient, value, sums = differentiate(model.weights)
-        clipped = gradient
+        clipped, norm = gradient, jnp.linalg.norm(gradient)
         if self.max_grad_norm is not None:
-            clipped *= jnp.minimum(1, self.max_grad_norm / jnp.linalg.norm(gradient))
+            clipped *= jnp.minimum(1, self.max_grad_norm / norm)
         if isinstance(self.optimizer, str):
             change, state = self._named_update(model, clipped)
         else:
@@ -126,7 +129,7 @@ class MinibatchSGD(eqx.Module):
                 **({} if type(self.optimizer) is optax.GradientTransformation else extra),
             )
             change = ravel_pytree(changes)[0]
-        return replace(model, weights=model.weights + change, optimizer_state=state), sums
+        return replace(model, weights=model.weights + change, optimizer_state=state), sums, norm
 
     def run(
         self, step: Callable[[Any, Samples], Any], carry: Any, samples: Samples, key: PRNGKeyArray

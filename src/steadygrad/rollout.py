@@ -44,6 +44,9 @@ class Rollout:
     # The truncations that only spread the episodes' ends. Those episodes are not counted.
     staggered: Bool[Array, "time envs"] | None = None
 
+    # The numbers in the `info` of a JAX environment, by their dotted keys.
+    info: dict[str, Float[Array, "time envs"]] = field(default_factory=dict)
+
     # The algorithm fills these in, and normalises observations and rewards, for the estimator.
     gamma: Float[Array, ""] | float = 1.0
     normalizers: Any = None

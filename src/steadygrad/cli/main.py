@@ -4,7 +4,6 @@ import importlib
 import json
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from steadygrad import COMMANDS
@@ -35,7 +34,7 @@ def run(arguments: Sequence[str]) -> int:
 
     try:
         command, bound, _ = _app().parse_args(arguments, print_error=False, exit_on_error=False)
-        if not hasattr(command, "takes_progress"):  # --help or --version
+        if not hasattr(command, "is_command"):  # --help or --version
             command(*bound.args, **bound.kwargs)
             return DONE
         return _call(command, bound.args, bound.kwargs)
@@ -69,14 +68,9 @@ def _app() -> App:
 def _call(command: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
     from rich.console import Console
 
-    from steadygrad.cli.progress import LiveProgress
-
-    as_json, stderr = kwargs.pop("json", False), Console(stderr=True)
-    with ExitStack() as stack:
-        # The user's environment may print, and standard output is for the result alone.
-        stack.enter_context(process.stdout_to_stderr())
-        if command.takes_progress and stderr.is_terminal and sys.stderr.isatty():
-            kwargs["progress"] = stack.enter_context(LiveProgress(stderr))
+    as_json = kwargs.pop("json", False)
+    # The user's environment may print, and standard output is for the result alone.
+    with process.stdout_to_stderr():
         result = command(*args, **kwargs)
 
     if as_json:

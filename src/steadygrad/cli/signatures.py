@@ -11,11 +11,12 @@ from cyclopts import Parameter
 from steadygrad.errors import InputError
 
 # Python takes objects for these, and a command line only text.
-TEXT = "env", "recipe", "recipes", "network", "run", "paths", "out", "init", "config"
+TEXT = "env", "eval_env", "recipe", "recipes", "network", "run", "paths", "out", "init", "config"
 PYTHON_ONLY = "callback", "progress"
 PLACEHOLDERS = {
     **dict.fromkeys(("steps", "episodes", "max_steps", "seeds", "workers", "log_every"), "N"),
     **{"seed": "S", "out": "PATH", "init": "RUN", "config": "FILE.toml", "env": "ENV"},
+    **{"eval_env": "ENV", "eval_every": "N"},
     **{"network": "FILE.py:NAME", "ray": "ADDRESS"},
     **dict.fromkeys(("trials", "fresh_seeds", "parallel", "eval_episodes"), "N"),
     **dict.fromkeys(("checkpoint_every", "step_timeout", "seconds"), "SECONDS"),
@@ -28,6 +29,12 @@ REPEATED = {
         name="--env-arg",
         help="An argument for the environment: a Python literal, or else text. Repeat it for more.",
     ),
+    "eval_env_args": Parameter(
+        metavar="KEY=VALUE",
+        name="--eval-env-arg",
+        help="An argument for the task of the evaluations and the score. Repeat it for more.",
+    ),
+    "info": Parameter(metavar="KEY[:sum|mean|last]"),
     "columns": Parameter(
         metavar="ROLE=NAME",
         name="--column",
@@ -44,6 +51,8 @@ def for_command_line(function: Callable[..., Any]) -> Callable[..., Any]:
     def command(*args: Any, **kwargs: Any) -> Any:
         if "env_args" in kwargs:
             kwargs["env_args"] = read_env_args(kwargs["env_args"])
+        if "eval_env_args" in kwargs:
+            kwargs["eval_env_args"] = read_env_args(kwargs["eval_env_args"], "--eval-env-arg")
         if "columns" in kwargs:
             kwargs["columns"] = _read_pairs(kwargs["columns"], "--column", "ROLE=NAME")
         return function(*args, **kwargs)
@@ -53,7 +62,7 @@ def for_command_line(function: Callable[..., Any]) -> Callable[..., Any]:
     keyword = inspect.Parameter.KEYWORD_ONLY
     json = inspect.Parameter("json", keyword, default=False, annotation=Annotated[bool, JSON])
     signature = inspect.Signature([*parameters, json])
-    vars(command).update(__signature__=signature, takes_progress="progress" in python)
+    vars(command).update(__signature__=signature, is_command=True)
     command.__doc__ = re.sub(r"\n {8}", " ", inspect.getdoc(function) or "")  # it wraps them itself
     command.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
     return command
@@ -71,9 +80,9 @@ def _read_pairs(items: list[str], option: str, form: str) -> dict[str, str]:
     return pairs
 
 
-def read_env_args(items: list[str]) -> dict[str, Any]:
+def read_env_args(items: list[str], option: str = "--env-arg") -> dict[str, Any]:
     args = {}
-    for key, text in _read_pairs(items, "--env-arg", "KEY=VALUE").items():
+    for key, text in _read_pairs(items, option, "KEY=VALUE").items():
         # As text, "false" would count as true.
         literal = text.title() if text.lower() in ("true", "false", "none") else text
         try:

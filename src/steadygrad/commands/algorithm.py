@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from steadygrad.algorithm import Algorithm
+from steadygrad.commands.errors_in_python import without_our_frames
 from steadygrad.commands.train.request import read_budget
 from steadygrad.envs.environment import Environment
 from steadygrad.recipes.build import build
@@ -13,6 +14,7 @@ from steadygrad.recipes.named import NAMED
 from steadygrad.recipes.settings import Recipe
 
 
+@without_our_frames
 def algorithm(
     env: Any,
     recipe: str | Recipe = "ppo",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steadygrad.errors import InputError
+from steadygrad.recipes.named import NAMED
 
 LARGEST_COUNT = 10**15
 MOST_EPISODES = 10_000_000
@@ -45,6 +46,17 @@ def is_text(value: Any) -> bool:
     if isinstance(value, Mapping | list | tuple):
         return all(map(is_text, value.values() if isinstance(value, Mapping) else value))
     return isinstance(value, str | int | float | None)
+
+
+def is_fixed_policy(value: Any) -> bool:
+    """Whether it is `random`, `file.py:function` or such an object, rather than a recipe."""
+    if not isinstance(value, str):
+        return callable(value) or hasattr(value, "act")
+    location, _, name = value.strip().rpartition(":")
+    is_reference = all(map(str.isidentifier, name.split("."))) and "=" not in location
+    return value.strip().lower() == "random" or (
+        is_reference and location.lower() not in ("", *NAMED)
+    )
 
 
 def output_folder(out: str | Path | None) -> Path | None:

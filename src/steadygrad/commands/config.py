@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from steadygrad.commands.arguments import output_folder
+from steadygrad.commands.errors_in_python import without_our_frames
 from steadygrad.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ Arguments = dict[str, Any]
 LARGEST_CONFIG = 2**20
 BUDGET = {"steps", "episodes"}
 # Mappings, by the name of the option that gives one entry.
-MAPPINGS = {"env_arg": "env_args", "column": "columns"}
+MAPPINGS = {"env_arg": "env_args", "eval_env_arg": "eval_env_args", "column": "columns"}
 
 
 def configurable[**Parameters, Returned](
@@ -66,7 +67,7 @@ def configurable[**Parameters, Returned](
         }
         return results[given["env"]] if "env" in given else ResultsByEnv(results)
 
-    return configured
+    return without_our_frames(configured)
 
 
 def config_text(arguments: Arguments, recipe: "Recipe") -> str:
@@ -94,8 +95,9 @@ def config_text(arguments: Arguments, recipe: "Recipe") -> str:
         for key, value in recipe.given.items()
     }
     tables = {"recipe": writable({"name": recipe.name, **settings})}
-    if "env_args" in arguments:
-        tables = {"env_args": writable(arguments["env_args"], may_be_secret=True)} | tables
+    for name in ("eval_env_args", "env_args"):
+        if name in arguments:
+            tables = {name: writable(arguments[name], may_be_secret=True)} | tables
     text = tomli_w.dumps(writable(arguments | tables))
     if left_out:
         return f"# These are not stored here, so pass them again: {left_out}\n{text}"
@@ -178,7 +180,9 @@ def _checked(path: Path, parameter: inspect.Parameter, value: Any) -> Any:
         isinstance(value, dict) and all(isinstance(own, dict) for own in value.values())
     ):
         raise InputError(f"In {path}, give each environment a table, such as [each.Hopper-v5].")
-    if name in ("env", "out", "init", "run", "network", "ray") and not isinstance(value, str):
+    if name in ("env", "eval_env", "out", "init", "run", "network", "ray") and not isinstance(
+        value, str
+    ):
         hint = " For several, use a table each: [each.Hopper-v5]." if name == "env" else ""
         raise InputError(f"In {path}, {name} must be text in quotes.{hint}")
     return value

@@ -35,6 +35,7 @@ def report(
     from steadygrad.reports.comparison import Comparison
     from steadygrad.reports.logs.formats import chosen_columns
     from steadygrad.reports.logs.histories import read_logs
+    from steadygrad.runs.baselines import find_baselines
     from steadygrad.runs.destination import REPORT_FILES, claim_destination
     from steadygrad.runs.folder import find_runs
 
@@ -43,7 +44,7 @@ def report(
     logs: dict[Path, Path] = {}  # by real path, so that no file is read twice
     for path in _each_once(paths):
         if runs := path.is_dir() and find_runs(path):
-            histories += [run.history() for run in runs]
+            histories += [run.history() for run in runs] + list(find_baselines(path))
         else:
             logs |= {log.resolve(): log for log in _find_logs(path)}
 

@@ -10,6 +10,7 @@ from steadygrad.envs import registry
 from steadygrad.envs.environment import Backend, Environment
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
+from steadygrad.policies.policy import Policy
 from steadygrad.runs.env_args import Withheld
 from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.migrations import stored_args
@@ -47,6 +48,24 @@ def stored_environment(
             f"{environment.source.name} has other spaces than {run.path} was trained on."
         )
     return replace(environment, task=environment.task.read_like(trained))
+
+
+def environment_for(policy: Policy, env: Any, env_args: Mapping[str, Any] | None) -> Environment:
+    """`stored_environment` for a policy, which need not have come from a run folder."""
+    if policy.run and RunFolder(policy.run).is_run():
+        return stored_environment(RunFolder(policy.run), env, env_args)
+    if env is None:
+        raise InputError("This policy has no run folder, so name its environment with --env.")
+    environment = Environment.find(env, env_args, "gymnasium")
+    check_fits(policy, environment)
+    return replace(environment, task=environment.task.read_like(policy.task))
+
+
+def check_fits(policy: Policy, environment: Environment) -> None:
+    if not environment.task.same_spaces(policy.task):
+        raise InputError(
+            f"{environment.source.name} has other spaces than the policy was trained on."
+        )
 
 
 def _is_the_same(env: Any, settings: Mapping[str, Any]) -> bool:

@@ -14,6 +14,7 @@ from steadygrad.envs.fingerprint import Fingerprint
 from steadygrad.envs.host import main_thread
 from steadygrad.envs.host.backends import envpool_is_faster, open_simulator
 from steadygrad.envs.host.simulator import Simulator
+from steadygrad.envs.info import InfoKeys
 from steadygrad.envs.jax.base import AsGymnasium, CompiledEnv, read_task
 from steadygrad.envs.jax.classic import jax_version
 from steadygrad.envs.player import CompiledPlayer, play_on_host, random_agent
@@ -45,6 +46,7 @@ class Environment:
     sharing: Sharing = Sharing.NOTHING
     behaviour: tuple[str, ...] = ()  # hashes of what it did while `sharing` was found
     inputs: dict[str, str] | None = None  # hashes of the user's code and data, if there is any
+    info: InfoKeys = ()  # the numbers to read from each step's `info`
     _lengths: dict[int, int | None] = field(default_factory=dict)
 
     @classmethod
@@ -56,6 +58,7 @@ class Environment:
         workers: int | None = None,
         expected_steps: int = 0,
         timeout: float = 300,
+        info: InfoKeys = (),
     ) -> Self:
         """Make the environment, to read its task, choose its back end and fail early."""
         if backend not in get_args(Backend):
@@ -65,8 +68,9 @@ class Environment:
         else:
             source = EnvSource.parse(env, env_args)
         fingerprint = Fingerprint(env, source)
-        found = cls._from_source(source, backend, workers, expected_steps, timeout)
-        return replace(found, inputs=fingerprint.finish(found.behaviour))
+        # EnvPool has other names for the numbers in `info`, so then it is never chosen unasked.
+        found = cls._from_source(source, backend, workers, 0 if info else expected_steps, timeout)
+        return replace(found, inputs=fingerprint.finish(found.behaviour), info=info)
 
     @classmethod
     def _from_source(
@@ -147,6 +151,7 @@ class Environment:
             expected_steps=expected_steps,
             backend="gymnasium" if self.backend == "compiled" else self.backend,
             shared_process=shared_process,
+            info=self.info,
         )
         if self.max_default_envs and (num_envs > 1 or shared_process):
             name = self.source.name

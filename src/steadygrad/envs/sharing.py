@@ -71,6 +71,21 @@ def find_sharing(
     return Sharing.UNKNOWN, ()
 
 
+def interferes(source: EnvSource, other: EnvSource) -> bool:
+    """Whether making and playing the other environment changes what this one does."""
+    try:
+        with open_simulator(source, 1, workers=0) as simulator:
+            alone = _play(simulator, 2, np.inf)
+        with (
+            open_simulator(source, 1, workers=0) as simulator,
+            open_simulator(other, 1, workers=0) as neighbour,
+        ):
+            _play(neighbour, 1, np.inf)
+            return not _same(alone, _play(simulator, 2, np.inf))
+    except InputError, RunError:
+        return True
+
+
 def refuse_shared_subenvs(source: EnvSource, vector: gym.vector.VectorEnv) -> None:
     """Refuse a SyncVectorEnv whose sub-environments share state, as we cannot separate them."""
     if isinstance(core := vector.unwrapped, gym.vector.SyncVectorEnv) and core.num_envs > 1:

@@ -99,7 +99,7 @@ class ReplayedQ(NamedTuple):
             def loss(network: Any, rows: Transition) -> tuple[Array, None]:
                 return rows.acted * td_loss(network, q.at(target), rows, loss_key), None
 
-            moved, _ = sgd.step(q, loss, replay.sample(rows_key, recency))
+            moved, *_ = sgd.step(q, loss, replay.sample(rows_key, recency))
             return (moved, target + TARGET_RATE * (moved.weights - target)), None
 
         keys = split(key, sgd.epochs * sgd.minibatches)

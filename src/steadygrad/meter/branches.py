@@ -135,7 +135,7 @@ class _ScriptedEnv(CompiledEnv):
             lambda a, b: jnp.where(same, a[t, env_index], b), self.commands, action
         )
         key = jnp.where(self.script.same_noise[t, env_index], self.noise[t, env_index], key)
-        inner, reward, terminated = self.env.step(inner, action, key)
+        inner, reward, terminated, *_ = self.env.step(inner, action, key)
         return (inner, t + 1, env_index), reward, terminated
 
     def observe(self, state: Any) -> Any:

@@ -1,6 +1,8 @@
 """A trained policy, as its user calls it: raw observations in, legal actions out."""
 
+import os
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -10,14 +12,16 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from steadygrad.errors import InputError
 from steadygrad.policies.actions import draw_noise
-from steadygrad.policies.agent import Agent, Decision
+from steadygrad.policies.agent import Agent, Architecture, Decision
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.flat import Flat
 from steadygrad.policies.observations import from_origins
+from steadygrad.policies.policy_file import save_policy
 from steadygrad.rollout import Action
 from steadygrad.spaces.layout import Arrays
 from steadygrad.spaces.parts import FLOAT32_MAX
 from steadygrad.spaces.task import Task
+from steadygrad.storage.files import writing
 
 
 def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
@@ -47,7 +51,12 @@ class Policy:
     under `jit`, `vmap`, `grad` and `jvp`, where they check shapes but not values.
     """
 
-    def __init__(self, agent: Agent, seed: int | None = None) -> None:
+    run: Path | None = None  # the folder that it came from, which says what it was trained on
+
+    def __init__(
+        self, agent: Agent, architecture: Architecture | None = None, seed: int | None = None
+    ) -> None:
+        self._architecture = architecture
         self._flat, self._rng = jax.device_put(Flat.from_tree(agent)), np.random.default_rng(seed)
 
     @cached_property
@@ -114,19 +123,32 @@ class Policy:
         each = [table[..., choice, :size] for choice, size in enumerate(self.task.choices)]
         return each[0] if len(each) == 1 else each
 
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write FILE.safetensors, which `load`, `eval`, `watch` and `export` open."""
+        if (file := Path(path).expanduser()).suffix.lower() != ".safetensors":
+            raise InputError(f"A policy is saved as FILE.safetensors, not {path}.")
+        assert self._architecture
+        with writing(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
+        save_policy(file, self.agent, self._architecture)
+        return file
+
     def commands(self, rows: Arrays, mask: Any, rng: np.random.Generator | None) -> Arrays:
         """`act` on the arrays that a simulator gives and takes. Without an `rng` it is greedy."""
         rows = from_origins(self.task.observations, self._origins, rows)
         command = _shared_command(self._flat, rows, mask, self._noise(rows, rng))
         return tuple(map(np.asarray, command))
 
-    def tree_flatten(self) -> tuple[tuple[Flat[Agent]], None]:
-        return (self._flat,), None
+    def tree_flatten(self) -> tuple[tuple[Flat[Agent]], Architecture | None]:
+        return (self._flat,), self._architecture
 
     @classmethod
-    def tree_unflatten(cls, _: None, children: tuple[Flat[Agent]]) -> Self:
+    def tree_unflatten(
+        cls, architecture: Architecture | None, children: tuple[Flat[Agent]]
+    ) -> Self:
         policy = object.__new__(cls)
         policy._flat, policy._rng = children[0], np.random.default_rng()
+        policy._architecture = architecture
         return policy
 
     @cached_property

@@ -18,8 +18,10 @@ from steadygrad.storage.formats import FORMAT, migrate_architecture
 from steadygrad.storage.trees import filled, named_arrays
 
 
-def save_policy(path: Path, agent: Agent, architecture: Architecture) -> None:
-    about = {field.name: getattr(architecture, field.name) for field in fields(architecture)}
+def save_policy(path: Path, agent: Agent, architecture: Architecture, **notes: Any) -> None:
+    about = notes | {
+        field.name: getattr(architecture, field.name) for field in fields(architecture)
+    }
     about |= {"format": FORMAT, "task": architecture.task.to_json()}
     about["network"] = "own" if callable(architecture.network) else architecture.network
     write_atomically(path, pack_arrays(named_arrays(_stored(agent, architecture)), about))
@@ -55,7 +57,7 @@ def _architecture(
     if values["network"] not in NAMED_NETWORKS:
         if not callable(network):
             raise InputError(
-                f"{path.parent} was trained with your own network. Give it again, as "
+                f"{path} was trained with your own network. Give it again, as "
                 "--network file.py:name or, in Python, network=."
             )
         values["network"] = network

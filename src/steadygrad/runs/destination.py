@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from steadygrad.errors import InputError
+from steadygrad.runs.baselines import save_baselines
 from steadygrad.runs.env_args import decode_args
-from steadygrad.runs.folder import HOME, IDENTITY, RunFolder, find_runs, run_folders
+from steadygrad.runs.folder import HOME, IDENTITY, RunFolder, env_title, find_runs, run_folders
 from steadygrad.runs.migrations import same_args
 from steadygrad.storage.files import writing
 from steadygrad.user_code.credentials import shown_args
 
 Planned = Mapping[Path, dict[str, Any]]  # each run's settings, by its path within the destination
 REPORT_FILES = "table.md", "table.csv", "curves.png", "report.html"
+PICTURE = "training.png"
 
 
-def check_destination(out: Path, planned: Planned) -> None:
+def check_destination(out: Path, planned: Planned, may_extend: bool = False) -> None:
     """Refuse a folder that holds other runs than these or further seeds of them, or is in use."""
     by_recipe = {path.parent: settings for path, settings in planned.items()}
     existing = {run.path.relative_to(out): run for run in find_runs(out)}
@@ -25,6 +27,8 @@ def check_destination(out: Path, planned: Planned) -> None:
         expected = planned.get(place)
         if expected is None and place.name and place.parent in by_recipe:
             expected = by_recipe[place.parent] | {"seed": run.settings["seed"]}
+        if expected and may_extend and has_smaller_budget(run, expected["budget"]):
+            expected = _before_extension(run, expected)
         difference = _difference(run, expected) if expected else "this command lacks it"
         if difference:
             hint = " (--init starts from a trained policy)" if "budget" in difference else ""
@@ -42,11 +46,28 @@ def check_destination(out: Path, planned: Planned) -> None:
             raise InputError(f"{out / place} holds files that are not a run. Choose another --out.")
 
 
-def check_each_recipe(out: Path, planned: Planned) -> None:
+def has_smaller_budget(run: RunFolder, budget: Mapping[str, Any]) -> bool:
+    own = run.settings["budget"]
+    return own["unit"] == budget["unit"] and own["amount"] < budget["amount"]
+
+
+def _before_extension(run: RunFolder, asked: dict[str, Any]) -> dict[str, Any]:
+    if run.status().steps and not any(file.exists() for file in run.checkpoint_files):
+        raise InputError(
+            f"{run.path} has lost its checkpoint, so it cannot be extended. To start from its "
+            "policy, give --init and another --out."
+        )
+    kept = ["budget", "eval_every"]
+    if "compiled" not in (run.settings["backend"], asked["backend"]):
+        kept.append("backend")  # a larger budget can make EnvPool the faster
+    return asked | {key: run.settings[key] for key in kept}
+
+
+def check_each_recipe(out: Path, planned: Planned, may_extend: bool = False) -> None:
     """`check_destination` for each recipe's own folder, whatever else lies beside them."""
     for folder in {place.parent for place in planned}:
         own = {Path(p.name): settings for p, settings in planned.items() if p.parent == folder}
-        check_destination(out / folder, own)
+        check_destination(out / folder, own, may_extend)
 
 
 def old_result(out: Path, reason: str = "") -> InputError:
@@ -88,6 +109,10 @@ def clear(out: Path) -> None:
             with writing(folder):
                 for file in report:
                     file.unlink()
+        save_baselines(folder, [])
+        with writing(folder):
+            if any(run.path.parent == folder for run in runs):
+                (folder / PICTURE).unlink(missing_ok=True)
         if folder != out:  # which may be the working directory
             with suppress(OSError):
                 folder.rmdir()
@@ -131,8 +156,10 @@ def _difference(run: RunFolder, asked: dict[str, Any]) -> str:
         return f"its env_args are {before}, not {now}"
     # The host's two back ends can take over each other's checkpoints.
     on_host = "compiled" not in (stored["backend"], asked["backend"])
-    may_move = on_host and run.status().status != "finished"
-    for key in IDENTITY if may_move else (*IDENTITY, "backend"):
+    finished = run.status().status == "finished"
+    keys = [*IDENTITY, "info", "eval_env"]
+    keys += ["eval_every", "backend"] if finished else [] if on_host else ["backend"]
+    for key in keys:
         if key == "env_args" or stored[key] == asked[key]:
             continue
         if key == "task":
@@ -150,4 +177,8 @@ def _difference(run: RunFolder, asked: dict[str, Any]) -> str:
 def _words(value: Any) -> str:
     if isinstance(value, dict) and "unit" in value:
         return f"{value['amount']:,} {value['unit']}"
+    if isinstance(value, dict):
+        return env_title(value["env"], decode_args(value["env_args"]))
+    if isinstance(value, list):
+        value = ", ".join(value)
     return str(value or "none")

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from steadygrad.errors import InputError, redacted
 from steadygrad.runs.env_args import decode_args
-from steadygrad.runs.history import Budget, History, Score, Status
+from steadygrad.runs.history import Best, Budget, History, Score, Status
 from steadygrad.runs.logs import read_episodes
 from steadygrad.runs.migrations import migrate_settings
 from steadygrad.storage.files import read_json, write_atomically, write_json, writing
@@ -27,7 +27,12 @@ from steadygrad.user_code.credentials import shown_args
 HOME = Path("runs")
 # Two runs that agree on these are the same run.
 IDENTITY = ("env", "env_args", "task", "budget", "seed", "recipe", "init")
+AMENDABLE = "budget", "eval_every", "backend"
+LOGS = "episodes", "metrics", "evaluations", "callback"
 LONGEST_NAME = 80
+
+# What a run has if its settings do not say.
+UNSET: dict[str, Any] = {"asked": None, "info": [], "eval_every": None, "eval_env": None}
 
 Files = dict[str, bytes]  # by path within the folder
 
@@ -40,6 +45,7 @@ class RunStatus(BaseModel):
     episodes: int
     notes: list[str]
     score: Score | None = None
+    best: Best | None = None
 
 
 class _Settings(BaseModel):
@@ -71,12 +77,17 @@ class RunFolder:
         return self.path / "policy.safetensors"
 
     @property
-    def episodes_file(self) -> Path:
-        return self.path / "episodes.csv"
+    def best_policy_file(self) -> Path:
+        return self.path / "best.safetensors"
+
+    def log_file(self, name: str) -> Path:
+        if name not in LOGS:
+            raise InputError(f"A run's logs are {', '.join(LOGS)}, not {name}.")
+        return self.path / f"{name}.csv"
 
     @property
-    def metrics_file(self) -> Path:
-        return self.path / "metrics.csv"
+    def episodes_file(self) -> Path:
+        return self.log_file("episodes")
 
     @property
     def status_file(self) -> Path:
@@ -91,8 +102,8 @@ class RunFolder:
     def _own_files(self) -> list[Path]:
         """All that a run writes. The settings come last, since they are what makes it a run."""
         events = self.path.glob("tensorboard/events.out.tfevents.*")
-        logs = *events, self.episodes_file, self.metrics_file
-        saved = self.status_file, *self.checkpoint_files, self.policy_file
+        logs = *events, *map(self.log_file, LOGS)
+        saved = self.status_file, *self.checkpoint_files, self.policy_file, self.best_policy_file
         return [*saved, *logs, self.settings_file]
 
     def is_run(self) -> bool:
@@ -111,7 +122,7 @@ class RunFolder:
             _Settings.model_validate(self._stored_settings)
             settings = migrate_settings(self._stored_settings)
             decode_args(settings["env_args"])
-        return settings
+        return UNSET | settings
 
     @property
     def fingerprint(self) -> str:
@@ -130,6 +141,18 @@ class RunFolder:
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         write_json(self.settings_file, {"format": FORMAT, **settings})
+
+    def amend(self, settings: dict[str, Any]) -> RunFolder:
+        """Take from the settings what may change as a run goes on. Return the folder afresh."""
+        stored, changes = self._stored_settings, {k: settings[k] for k in AMENDABLE}
+        if changes.items() <= self.settings.items():
+            return self
+        # The status comes first: a finished run with a larger budget would pass for a result.
+        with self.locked():
+            unfinished = {"status": "unfinished", "score": None, "best": None}
+            self.write_status(self.status().model_copy(update=unfinished))
+            write_json(self.settings_file, {"first_budget": stored["budget"]} | stored | changes)
+        return RunFolder(self.path)
 
     def status(self) -> RunStatus:
         if not self.status_file.exists():
@@ -158,6 +181,7 @@ class RunFolder:
 
     def history(self) -> History:
         rows, settings, status = self.episodes(), self.settings, self.status()
+        held_out = settings["eval_env"]
         return History(
             settings["label"],
             settings["seed"],
@@ -169,6 +193,9 @@ class RunFolder:
             status=status.status,
             env=env_title(settings["env"], decode_args(settings["env_args"])),
             score=status.score.mean if status.score else None,
+            info=status.score.info if status.score else {},
+            best_score=status.best.score.mean if status.best else None,
+            eval_env=held_out and env_title(held_out["env"], decode_args(held_out["env_args"])),
             recipe=settings["asked"],
         )
 
@@ -225,6 +252,7 @@ def env_title(name: str, args: dict[str, Any]) -> str:
 
 
 def fingerprint(settings: dict[str, Any]) -> str:
+    settings = settings | {"budget": settings.get("first_budget", settings["budget"])}
     identity = json.dumps([settings[key] for key in IDENTITY], sort_keys=True)
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
 

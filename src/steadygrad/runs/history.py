@@ -31,6 +31,14 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Best:
+    """The policy that did best in the evaluations during training."""
+
+    step: int
+    score: Score  # on the episodes of the final policy's score, which played no part in choosing it
+
+
+@dataclass(frozen=True)
 class History:
     """One row for each finished episode, in the order in which they ended."""
 

@@ -103,6 +103,24 @@ class Layout:
             raise InputError("The action mask leaves no legal action.")
         return flat
 
+    def read_action(self, action: Any, mask: Bool[np.ndarray, " options"] | None) -> Arrays:
+        """`split` for one action, which must be finite and legal. A number fills a box of one."""
+        leaves = [
+            np.reshape(leaf, part.shape) if part.size == 1 == np.size(leaf) else leaf
+            for part, leaf in zip(self.parts, self.leaves(action), strict=True)
+        ]
+        arrays = self.split(self.nest(leaves))
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise InputError("It holds NaN or infinity.")
+        if mask is not None:
+            pairs = zip(self.parts, arrays, strict=True)
+            chosen = [array.ravel() - part.low for part, array in pairs if part.kind == "choice"]
+            if not mask[self.option_starts + np.concatenate(chosen).astype(int)].all():
+                raise InputError(
+                    "The mask forbids it. A rule with an argument `mask` is given that."
+                )
+        return arrays
+
     def leaves_a_choice(self, mask: Bool[np.ndarray, "*batch options"]) -> bool:
         """Whether every choice has a legal option."""
         return bool(np.logical_or.reduceat(mask, self.option_starts, axis=-1).all())

@@ -52,6 +52,11 @@ def _staged(path: Path, content: bytes) -> Generator[Path]:
             partial.unlink(missing_ok=True)
 
 
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet would run some cells as formulas; a leading apostrophe marks them as text."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def write_json(path: Path, data: Any) -> None:
     write_atomically(path, (json.dumps(data, indent=1, allow_nan=False) + "\n").encode())
 

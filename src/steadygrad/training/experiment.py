@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from steadygrad.envs.host import main_thread
@@ -11,10 +11,10 @@ from steadygrad.runs import destination
 from steadygrad.runs.folder import RunFolder, find_runs, folder_name
 from steadygrad.training.devices.placement import Job, Placement, Wave
 from steadygrad.training.devices.threads import thread_pool
+from steadygrad.training.evaluation import needs_score
 from steadygrad.training.hooks import Hooks, log
 from steadygrad.training.loop import starting_point
 from steadygrad.training.run_spec import RunSpec
-from steadygrad.training.scoring import needs_score
 
 MOST_RUNS = 10_000
 
@@ -59,7 +59,7 @@ class Experiment:
         if out is None:
             return self._run(jobs, jobs, None, name)
         jobs = _as_begun(jobs, out)
-        destination.check_destination(out, _planned(jobs))
+        destination.check_destination(out, _planned(jobs), may_extend=True)
         unproven = any(job.spec.inputs is not None for job in jobs)
         if unproven and all(_has_finished(out, job) for job in jobs):
             raise destination.old_result(out)
@@ -92,15 +92,17 @@ class Experiment:
         if clear:
             destination.clear(clear)
         else:  # another command may have come while this one compiled
-            destination.check_each_recipe(out, planned)
+            destination.check_each_recipe(out, planned, may_extend=True)
         folders = {job: RunFolder(out / job.place) for job in jobs}
         for job in pending:
             if folders[job].settings_file.exists():  # a damaged checkpoint is bad input
-                starting_point(folders[job], job.spec.fresh_state(job.seed))
+                starting_point(folders[job], job.spec)
                 if what := destination.changed(folders[job], planned[job.place]):
                     log.warning("%s continues, although %s has changed.", folders[job].path, what)
         for job in jobs:
             folders[job].create(planned[job.place])
+        for job in pending:
+            folders[job] = folders[job].amend(planned[job.place])
         reused = [job for job in jobs if _has_finished(out, job)]
         outcome = Outcome(out, list(folders.values()), compiled - began, reused=len(reused))
         for job in reused:
@@ -169,19 +171,20 @@ def _stopped_in(out: Path, jobs: list[Job]) -> bool:
 
 
 def _has_finished(out: Path, job: Job) -> bool:
-    return RunFolder(out / job.place).status().status == "finished"
+    run, budget = RunFolder(out / job.place), asdict(job.spec.budget)
+    return run.status().status == "finished" and not destination.has_smaller_budget(run, budget)
 
 
 def _pending(jobs: list[Job], out: Path) -> list[Job]:
     """Those with steps to train, or a score to play for."""
 
     def is_pending(job: Job) -> bool:
-        folder = RunFolder(out / job.place)
-        if (status := folder.status()).status != "finished":
+        if not _has_finished(out, job):
             return True
+        folder = RunFolder(out / job.place)
         folder.episodes()  # a damaged log is bad input
         return (
-            needs_score(status.score, job.spec.eval_episodes)
+            needs_score(folder.status().score, job.spec.evaluation.episodes)
             and folder.checkpoint_files[0].exists()
         )
 

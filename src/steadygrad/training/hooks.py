@@ -4,7 +4,7 @@ import enum
 import logging
 import signal
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +19,7 @@ class Signal(enum.Enum):
 
 
 STOP = Signal.STOP
-Callback = Callable[[dict[str, Any]], Any]
+Callback = Callable[[Any], Any]  # of a callbacks.Update
 
 
 class Progress:
@@ -50,7 +50,7 @@ class Hooks:
         self.interruption = self.interruption or reason
         self.stopping.set()
 
-    def callback_stops(self, updates: Iterator[dict[str, Any]]) -> bool:
+    def callback_stops(self, updates: Iterable[dict[str, Any]]) -> bool:
         """Show each update to the callback, one seed at a time, and say if it asked to stop."""
         if self.callback is None:
             return False

@@ -11,8 +11,9 @@ from typing import Any, Self
 import jax
 
 from steadygrad.algorithm import Algorithm
-from steadygrad.envs.environment import Environment
+from steadygrad.envs.environment import MOST_PLAYING, Environment
 from steadygrad.envs.host.sampler import HostSampler
+from steadygrad.envs.player import CompiledPlayer, HostPlayer
 from steadygrad.errors import InputError
 from steadygrad.randomness import key_table, zeros_like
 from steadygrad.recipes.build import build
@@ -28,7 +29,8 @@ from steadygrad.state import State
 from steadygrad.storage.formats import READING_1
 from steadygrad.training.devices import machine
 from steadygrad.training.devices.engines import Engine, engine_for
-from steadygrad.training.devices.program import Numbers, Program, compile_algorithm
+from steadygrad.training.devices.program import Numbers, Program, compile_algorithm, compiled_player
+from steadygrad.training.evaluation import SHARE_OF_STEPS, EvaluationPlan
 from steadygrad.training.warm_start import WarmStart
 from steadygrad.user_code.fingerprints import fingerprints
 from steadygrad.user_code.loading import cannot_compile, source_digest
@@ -56,7 +58,7 @@ class RunSpec:
     algorithm: Algorithm
     warm_start: WarmStart | None
     seeds_that_fit: int
-    eval_episodes: int | None  # None leaves it to the budget
+    evaluation: EvaluationPlan
     asked: Recipe  # as the user gave it
 
     @classmethod
@@ -66,14 +68,15 @@ class RunSpec:
         recipe: Recipe,
         budget: Budget,
         init: str | Path | None = None,
-        eval_episodes: int | None = None,
+        evaluation: EvaluationPlan | None = None,
     ) -> Self:
         warm = None if init is None else WarmStart.from_run(init, recipe, environment.task)
         task = environment.task.read_like(warm.architecture.task) if warm else environment.task
         environment, inherited = replace(environment, task=task), warm.settings if warm else None
         resolved = resolve(recipe, task, budget, environment.vector_size, inherited, environment)
         check_for_training(resolved, task)
-        return cls.assembled(environment, resolved, budget, warm, eval_episodes, recipe)
+        evaluation = evaluation or EvaluationPlan()
+        return cls.assembled(environment, resolved, budget, warm, evaluation, recipe)
 
     @classmethod
     def assembled(
@@ -82,15 +85,16 @@ class RunSpec:
         resolved: Recipe,
         budget: Budget,
         warm: WarmStart | None,
-        eval_episodes: int | None,
+        evaluation: EvaluationPlan,
         asked: Recipe,
     ) -> Self:
         algorithm = build(resolved, environment.task, budget, environment.compiled)
         if warm:
             warm.check(resolved, algorithm.architecture)
         fit = machine.seeds_that_fit(resolved, algorithm)
-        fit = 1 if environment.one_seed_at_a_time else fit
-        return cls(environment, resolved, budget, algorithm, warm, fit, eval_episodes, asked)
+        if any(env and env.one_seed_at_a_time for env in (environment, evaluation.held_out)):
+            fit = 1
+        return cls(environment, resolved, budget, algorithm, warm, fit, evaluation, asked)
 
     @property
     def has_users_code(self) -> bool:
@@ -108,7 +112,8 @@ class RunSpec:
 
     @cached_property
     def _compiled(self) -> tuple[Program, Numbers]:
-        return compile_algorithm(self.algorithm, self.has_users_code)
+        keys = self.environment.info if self.environment.compiled else ()
+        return compile_algorithm(self.algorithm, self.has_users_code, keys)
 
     def as_begun(self, stored: dict[str, Any]) -> Self:
         """With the defaults under which a stored run began, if the same was asked of it."""
@@ -139,9 +144,7 @@ class RunSpec:
 
     def _with(self, recipe: Recipe, task: Task) -> Self:
         environment, warm = replace(self.environment, task=task), self.warm_start
-        return self.assembled(
-            environment, recipe, self.budget, warm, self.eval_episodes, self.asked
-        )
+        return self.assembled(environment, recipe, self.budget, warm, self.evaluation, self.asked)
 
     def settings(self, seed: int) -> dict[str, Any]:
         """The run's settings.json, as it will read back."""
@@ -156,6 +159,9 @@ class RunSpec:
             "backend": self.environment.backend,
             "budget": asdict(self.budget),
             "init": self.warm_start and self.warm_start.identity,
+            "info": [f"{key.key}:{key.reduction}" for key in self.environment.info],
+            "eval_every": self.evaluation.every,
+            "eval_env": self._eval_env,
             "asked": self._request,
             "recipe": self._in_effect,
             "code": self._code_digest,
@@ -167,10 +173,19 @@ class RunSpec:
     @cached_property
     def inputs(self) -> dict[str, str] | None:
         """Hashes of the user's code and data, or None if the settings say all there is to say."""
-        if not self.recipe.own_parts:
-            return self.environment.inputs
-        parts = {f"the {key}": part for key, part in self.recipe.own_parts.items()}
-        return (self.environment.inputs or {}) | fingerprints(parts)
+        inputs, held_out = self.environment.inputs, self.evaluation.held_out
+        if held_out and held_out.inputs is not None:
+            theirs = {f"{name}, in evaluation,": value for name, value in held_out.inputs.items()}
+            inputs = (inputs or {}) | theirs
+        if parts := {f"the {key}": part for key, part in self.recipe.own_parts.items()}:
+            inputs = (inputs or {}) | fingerprints(parts)
+        return inputs
+
+    @cached_property
+    def _eval_env(self) -> dict[str, Any] | None:
+        if not (held_out := self.evaluation.held_out):
+            return None
+        return {"env": held_out.source.name, "env_args": encode_args(held_out.source.args)}
 
     @cached_property
     def _env_args(self) -> dict[str, Any]:
@@ -195,7 +210,8 @@ class RunSpec:
             p.update if key == "optimizer" else p
             for key, p in sorted(self.recipe.own_parts.items())
         )
-        return [*self.environment.code, *parts]
+        held_out = self.evaluation.held_out
+        return [*self.environment.code, *parts, *(held_out.code if held_out else ())]
 
     @cached_property
     def _code_digest(self) -> str | None:
@@ -211,6 +227,26 @@ class RunSpec:
         """`cores` is this seed's share, and `alone` says that no other is in this process."""
         sampler = None if self.environment.compiled else self._host_sampler(seed, cores, alone)
         return engine_for(self.program, self.numbers, sampler, spare_core=cores > 1, alone=alone)
+
+    def player(self) -> CompiledPlayer | HostPlayer:
+        """What plays one seed's evaluations, apart from the environments that it trains on."""
+        if self._compiled_player:
+            return self._compiled_player
+        environment = self.evaluation.held_out or self.environment
+        most = min(self.evaluation.episodes or MOST_PLAYING, self.algorithm.batch_shape.num_envs)
+        steps = int(expected_steps(self.budget) * SHARE_OF_STEPS)
+        return HostPlayer(
+            partial(environment.simulator, environment.envs_for(most), steps, machine.cores(), True)
+        )
+
+    @cached_property
+    def _compiled_player(self) -> CompiledPlayer | None:
+        if not (held_out := self.evaluation.held_out):
+            return self.program.player
+        if not held_out.compiled:
+            return None
+        task, shape = held_out.task.read_like(self.environment.task), self.algorithm.batch_shape
+        return compiled_player(held_out.compiled, task, shape, held_out.info)
 
     def _host_sampler(self, seed: int, cores: int, alone: bool) -> HostSampler:
         environment, shape = self.environment, self.algorithm.batch_shape
@@ -233,8 +269,8 @@ class RunSpec:
             state = zeros_like(init.out_info)
             yield (agent := self.program.agent.lower(state))
             yield from engine.lower(state)
-            if self.program.player and self.eval_episodes != 0:
-                yield self.program.player.lower(zeros_like(agent.out_info))
+            if self._compiled_player and self.evaluation.episodes != 0:
+                yield self._compiled_player.lower(zeros_like(agent.out_info))
         except InputError:
             raise
         except Exception as error:

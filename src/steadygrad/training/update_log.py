@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass, field
 from enum import IntFlag
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from steadygrad.compiling import UNDEFINED, undefined_as_nan
+from steadygrad.envs.info import InfoKeys
+from steadygrad.envs.jax.base import info_table
 from steadygrad.rollout import Rollout
 from steadygrad.spaces.task import Task
 from steadygrad.updates.base import Metrics
 
-# A metric that has no value. NaN would stop a healthy run under `jax.debug_nans`.
-UNDEFINED = -(2.0**127)
 # The episode tracker works these out in 64 bits.
 _TRACKED = {"episodes", "return", "reward"}
 
@@ -63,15 +64,21 @@ class UpdateLog(NamedTuple):
     reward: Float[np.ndarray, "*updates time envs"]
     events: UInt8[np.ndarray, "*updates time envs"]
     packed: tuple[Packed, ...]
+    info: Float[np.ndarray, "*updates time envs keys"] | None = None
 
     @classmethod
-    def from_update(cls, raw: Rollout, task: Task, metrics: Metrics) -> UpdateLog:
-        return cls(raw.reward, events(raw, task), (Packed.from_metrics(metrics),))  # type: ignore[arg-type]
+    def from_update(cls, raw: Rollout, task: Task, metrics: Metrics, keys: InfoKeys) -> UpdateLog:
+        packed = (Packed.from_metrics(metrics),)
+        return cls(raw.reward, events(raw, task), packed, info_table(raw, keys))  # type: ignore[arg-type]
+
+    @property
+    def steps(self) -> Any:
+        return (self.events & int(Event.VALID) > 0).sum(dtype=np.int32)
 
     @property
     def metrics(self) -> dict[str, Float[np.ndarray, " *updates"]]:
         return {
-            name: np.where(part.values == UNDEFINED, np.float32(np.nan), part.values)[..., column]
+            name: undefined_as_nan(part.values)[..., column]
             for part in self.packed
             for column, name in enumerate(part.names)
         }

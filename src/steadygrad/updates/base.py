@@ -8,10 +8,7 @@ from steadygrad.estimators.base import PerRow
 from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.agent import Actor
 from steadygrad.policies.distributions import Distribution
-from steadygrad.schedules import Scalar
-from steadygrad.updates.surrogate import Objective, Sample, Surrogate
-
-Metrics = dict[str, Scalar]
+from steadygrad.updates.surrogate import Metrics, Objective, Sample, Surrogate
 
 
 class Updated(NamedTuple):
@@ -51,8 +48,8 @@ class UpdateRule:
     def update(
         self, state: Any, actor: TrainState[Actor], surrogate: Surrogate, key: PRNGKeyArray
     ) -> Updated:
-        actor, _ = surrogate.ascend(actor, self.corrected(state, surrogate), key)
-        return Updated(actor, state, {})
+        actor, metrics = surrogate.ascend(actor, self.corrected(state, surrogate), key)
+        return Updated(actor, state, metrics)
 
     def corrected(self, state: Any, surrogate: Surrogate) -> Objective:
         """The objective with whatever the estimator's gradient has besides Â · ∇ log π."""

@@ -15,7 +15,9 @@ from steadygrad.optim import TrainState
 from steadygrad.policies.agent import Actor
 from steadygrad.randomness import split
 from steadygrad.updates.base import Updated, UpdateRule
-from steadygrad.updates.surrogate import Surrogate
+from steadygrad.updates.surrogate import StepTotals, Surrogate
+
+Carry = tuple[TrainState[Actor], StepTotals]
 
 
 class OffPolicy(UpdateRule, eqx.Module):
@@ -32,19 +34,21 @@ class OffPolicy(UpdateRule, eqx.Module):
         steps = sgd.epochs * sgd.minibatches
         keys, shape = split(key, (steps, 2)), (MINIBATCH, len(estimator.limits))
 
-        def step(number: Int[Array, ""], actor: TrainState[Actor]) -> TrainState[Actor]:
+        def step(number: Int[Array, ""], carry: Carry) -> Carry:
+            actor, totals = carry
             noise = jax.random.normal(keys[number, 0], shape, jnp.float32)
 
-            def loss(module: Actor, rows: Transition) -> tuple[PerRow, None]:
+            def loss(module: Actor, rows: Transition) -> tuple[PerRow, PerRow]:
                 policy = module(rows.observation)
                 action = policy.mean + policy.std * noise
                 gradient = estimator.action_gradient(q, rows.observation, action)
                 # The size of ∇aQ changes as Q learns, and would change the entropy bonus's share.
                 gain = (action * gradient).sum(-1) / (jnp.sqrt((gradient**2).mean()) + 1e-12)
-                return -gain - surrogate.entropy * policy.entropy(), None
+                return -gain - surrogate.entropy * policy.entropy(), gain
 
-            return sgd.step(actor, loss, estimator.sample(q, keys[number, 1]))[0]
+            actor, gain, norm = sgd.step(actor, loss, estimator.sample(q, keys[number, 1]))
+            return actor, totals.add(-gain / MINIBATCH, norm)
 
         steps_now = steps * (q.replay.filled >= min(self.warm_up, estimator.replay))
-        actor = jax.lax.fori_loop(0, steps_now, step, actor)
-        return Updated(actor, state, {"gradient_steps": steps_now})
+        actor, totals = jax.lax.fori_loop(0, steps_now, step, (actor, StepTotals.empty()))
+        return Updated(actor, state, totals.metrics)

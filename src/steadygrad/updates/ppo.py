@@ -41,10 +41,9 @@ class PPO(UpdateRule, eqx.Module):
     def update(
         self, state: Any, actor: TrainState[Actor], surrogate: Surrogate, key: PRNGKeyArray
     ) -> Updated:
-        actor, steps = surrogate.ascend(
-            actor, self.corrected(state, surrogate), key, self.target_kl
-        )
-        return Updated(actor, state, {"gradient_steps": steps})
+        objective = self.corrected(state, surrogate)
+        actor, metrics = surrogate.ascend(actor, objective, key, self.target_kl)
+        return Updated(actor, state, metrics)
 
 
 class KLPenalty(UpdateRule, eqx.Module):
@@ -61,8 +60,8 @@ class KLPenalty(UpdateRule, eqx.Module):
     def update(
         self, state: Scalar, actor: TrainState[Actor], surrogate: Surrogate, key: PRNGKeyArray
     ) -> Updated:
-        actor, _ = surrogate.ascend(actor, self.corrected(state, surrogate), key)
+        actor, metrics = surrogate.ascend(actor, self.corrected(state, surrogate), key)
         kl = surrogate.mean(actor.module, lambda policy, sample: sample.policy.kl(policy))
         beta = jnp.where(kl > 2 * self.target_kl, state * PENALTY_FACTOR, state)
         beta = jnp.where(kl < self.target_kl / 2, state / PENALTY_FACTOR, beta)
-        return Updated(actor, beta.clip(*PENALTY_RANGE), {"kl": kl, "kl_penalty": state})
+        return Updated(actor, beta.clip(*PENALTY_RANGE), metrics | {"kl": kl, "kl_penalty": state})

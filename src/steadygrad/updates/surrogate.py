@@ -65,6 +65,31 @@ class Sample(NamedTuple):
 
 
 Objective = Callable[[Distribution, Sample], PerRow]
+Metrics = dict[str, Scalar]
+
+
+class StepTotals(NamedTuple):
+    """Sums over the gradient steps of one update."""
+
+    steps: Int[Array, ""]
+    policy_loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+
+    @classmethod
+    def empty(cls) -> StepTotals:
+        return cls(jnp.int32(0), jnp.float32(0), jnp.float32(0))
+
+    def add(self, loss: Scalar, norm: Scalar) -> StepTotals:
+        loss, norm = jnp.float32(loss), jnp.float32(norm)
+        return StepTotals(self.steps + 1, self.policy_loss + loss, self.gradient_norm + norm)
+
+    @property
+    def metrics(self) -> Metrics:
+        return {
+            "gradient_steps": self.steps,
+            "policy_loss": self.policy_loss / self.steps,
+            "gradient_norm": self.gradient_norm / self.steps,
+        }
 
 
 @dataclass(frozen=True)
@@ -118,28 +143,30 @@ class Surrogate:
         objective: Objective,
         key: PRNGKeyArray,
         max_kl: Scalar | None = None,
-    ) -> tuple[TrainState[Actor], Int[Array, ""]]:
-        """Minibatch SGD on an objective and the entropy bonus, and the number of steps taken.
+    ) -> tuple[TrainState[Actor], Metrics]:
+        """Minibatch SGD on an objective and the entropy bonus, and the metrics of its steps.
 
         It stops at the first minibatch on which the KL from the old policy exceeds `max_kl`.
         """
-        Carry = tuple[TrainState[Actor], Int[Array, ""], Bool[Array, ""]]
+        Carry = tuple[TrainState[Actor], StepTotals, Bool[Array, ""]]
 
         def step(carry: Carry, minibatch: Samples) -> Carry:
-            actor, steps, stop = carry
-            divisor = self.divisor / self.sgd.minibatches
-            moved, kl = self.sgd.step(actor, self._loss(objective), minibatch, divisor)
+            actor, totals, stop = carry
+            divisor, loss = self.divisor / self.sgd.minibatches, self._loss(objective)
+            moved, (kl, value), norm = self.sgd.step(actor, loss, minibatch, divisor)
+            after = moved, totals.add(-value / minibatch.size, norm)
             if max_kl is None:
-                return moved, steps + 1, stop
+                return *after, stop
             stop = kl / minibatch.size > max_kl
-            return chosen_if(stop, actor, moved), steps + ~stop, stop
+            return *chosen_if(stop, (actor, totals), after), stop
 
         def step_unless_stopped(carry: Carry, minibatch: Samples) -> Carry:
             return jax.lax.cond(carry[2], lambda: carry, lambda: step(carry, minibatch))
 
-        start = actor, jnp.int32(0), jnp.bool(False)
+        start = actor, StepTotals.empty(), jnp.bool(False)
         each = step if max_kl is None else step_unless_stopped
-        return self.sgd.run(each, start, self.samples, key)[:2]
+        actor, totals, _ = self.sgd.run(each, start, self.samples, key)
+        return actor, totals.metrics
 
     def fisher_product(self, actor: TrainState[Actor], vector: Vector) -> Vector:
         """F · v, where F is the Hessian of the mean KL at the actor's own policy."""
@@ -157,13 +184,14 @@ class Surrogate:
             return self.samples.accumulate(of_rows) / self.samples.size
 
     def _loss(self, objective: Objective) -> Loss:
-        def loss(actor: Actor, sample: Sample) -> tuple[PerRow, PerRow]:
+        def loss(actor: Actor, sample: Sample) -> tuple[PerRow, tuple[PerRow, PerRow]]:
             outputs = actor.network(sample.observation)
             policy = actor.distribution(outputs, sample.mask)
-            loss = -objective(policy, sample) - self.entropy * policy.entropy()
+            value = objective(policy, sample)
+            loss = -value - self.entropy * policy.entropy()
             if self.critic_loss:
                 loss += self.critic_loss(outputs[:, -1], sample)
-            return loss, jax.lax.stop_gradient(sample.policy.kl(policy))
+            return loss, jax.lax.stop_gradient((sample.policy.kl(policy), value))
 
         return loss
 

@@ -34,7 +34,8 @@ class TRPO(UpdateRule, eqx.Module):
         def fisher(vector: Vector) -> Vector:
             return surrogate.fisher_product(actor, vector) + self.damping * vector
 
-        gradient = surrogate.gradient(actor, self.corrected(state, surrogate))
+        objective = self.corrected(state, surrogate)
+        gradient = surrogate.gradient(actor, objective)
         direction, _ = cg(fisher, gradient, maxiter=self.cg_steps)
         # Conjugate gradients keep xᵀFx = xᵀg at every iteration, which saves a product.
         full_step = direction * jnp.sqrt(2 * self.target_kl / (direction @ gradient))
@@ -57,6 +58,8 @@ class TRPO(UpdateRule, eqx.Module):
         fraction = jnp.float32(BACKTRACK) ** (tries - 1)
         weights = jnp.where(accepted, actor.weights + fraction * full_step, actor.weights)
         metrics: Metrics = {"kl": jnp.where(accepted, kl, 0), "step_fraction": accepted * fraction}
+        metrics["gradient_norm"] = jnp.linalg.norm(gradient)
+        metrics["policy_loss"] = -surrogate.mean(actor.at(weights), objective)
         return Updated(replace(actor, weights=weights), state, metrics)
 
     def passes(self, sgd: MinibatchSGD) -> int:

@@ -114,7 +114,7 @@ def plan(monkeypatch):
 
     def sizes(self, jobs):
         engines = [self._engines[job]() for job in jobs]
-        return [10**9 * (e.seed_batch.size if hasattr(e, "cohort") else 1) for e in engines]
+        return [10**9 * (e.seed_batch.size if hasattr(e, "seed_batch") else 1) for e in engines]
 
     def seeds_at_once(free, batched=False, most=100):
         monkeypatch.setattr(Local, "_compile", sizes)
@@ -137,7 +137,7 @@ def test_as_many_seeds_run_at_once_as_fit(plan):
 
 
 def test_a_program_that_does_not_fit_is_refused_before_anything_is_written(monkeypatch):
-    monkeypatch.setattr(machine, "seeds_that_fit", lambda learner: 100)
+    monkeypatch.setattr(machine, "seeds_that_fit", lambda *_: 100)
     monkeypatch.setattr(machine, "free_memory", lambda: 1000)
     with pytest.raises(sg.InputError, match="mostly for its compiled update"):
         sg.train("CartPole-v1", QUICK, steps=32, seeds=2)

@@ -14,26 +14,28 @@ if TYPE_CHECKING:
 
 @configurable
 def export(
-    run: str | Path,
+    run: Any,
     *,
     out: str | Path | None = None,
     greedy: bool = False,
+    best: bool = False,
     network: Any = None,
     config: str | Path | None = None,
 ) -> "Export":
     """Write a policy as ONNX: raw observations in, legal actions out.
 
     Args:
-        run: One seed's folder, or a folder that holds exactly one.
+        run: One seed's folder, a folder that holds exactly one, or a saved policy.
         out: The file to write, FILE.onnx.
         greedy: Take the most likely action, not a sample.
+        best: Take the policy that led in the run's evaluations, not the last.
         network: Your own network, if the run was trained with one.
         config: A TOML file with any of these arguments. Those given here win.
     """
     path = output_file(out, [".onnx"])
-    from steadygrad.commands.load import load
+    from steadygrad.commands.load import as_policy
 
-    policy = load(run, network)
+    policy = as_policy(run, network, best)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it on import
     for module in ("onnxruntime", "jax2onnx"):
         import_extra(module, "onnx", "export")

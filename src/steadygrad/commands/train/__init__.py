@@ -1,7 +1,7 @@
 """`steadygrad train`: one recipe, on one seed or many."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -25,6 +25,10 @@ def train(
     out: str | Path | None = None,
     overwrite: bool = False,
     eval_episodes: int | None = None,
+    eval_every: int | None = None,
+    eval_env: Any = None,
+    eval_env_args: Mapping[str, Any] | None = None,
+    info: str | Sequence[str] | None = None,
     env_args: Mapping[str, Any] | None = None,
     backend: Literal["auto", "compiled", "envpool", "gymnasium"] = "auto",
     workers: int | None = None,
@@ -36,7 +40,7 @@ def train(
     tensorboard: bool = False,
     config: str | Path | None = None,
     callback: "Callback | None" = None,
-    progress: "Progress | None" = None,
+    progress: "Progress | bool | None" = None,
 ) -> "Training":
     """Train a policy.
 
@@ -49,10 +53,17 @@ def train(
         seed: The first seed.
         seeds: How many seeds.
         out: The folder for the results, by default one under ./runs. The same command
-            continues an unfinished run.
+            continues an unfinished run, and a larger budget extends a finished one.
         overwrite: Replace the runs and reports that --out holds. Other files stay.
         eval_episodes: Fresh episodes that each final policy plays for its score. By default, up
             to 100, for about a twentieth of the steps. 0 leaves the score out.
+        eval_every: Also evaluate after every so many steps, into evaluations.csv, and keep the
+            best policy.
+        eval_env: Another task for the evaluations and the score, such as held-out data.
+        eval_env_args: Arguments for that task. If it is the same environment, they are on top of
+            env_args.
+        info: A number in the environment's info to log and report: KEY for its sum over an
+            episode, KEY:mean or KEY:last. Give several for more.
         env_args: Arguments for the environment.
         backend: How the environment runs. auto takes the fastest that is the same task.
         workers: Processes that step the environments on the host. By default a timing decides.
@@ -64,17 +75,21 @@ def train(
         tensorboard: Also write the metrics for TensorBoard.
         config: A TOML file with any of these arguments. Those given here win.
         callback: Called with each update's metrics. It returns steadygrad.STOP to stop that seed.
-        progress: An object that is told how far each seed has come.
+        progress: False to show none, or an object that is told how far each seed has come.
     """
     options, began = dict(locals()), time.perf_counter()
     from steadygrad.recipes.settings import Recipe
 
     parsed = Recipe.parse(options.pop("recipe"))  # a mistake here is reported before JAX loads
 
-    from steadygrad.commands.train.request import run_training
+    from steadygrad.commands.train.request import request
     from steadygrad.commands.train.result import Training
     from steadygrad.recipes.plug_ins import load_network
 
     del options["config"]
-    outcome = run_training(recipes=[parsed], recipes_as_given=recipe, **options)
-    return Training.from_outcome(outcome, began, parsed.network and load_network(parsed.network))
+    with request(recipes=[parsed], recipes_as_given=recipe, **options) as asked:
+        outcome = asked.train(str(parsed))
+    trained = Training.from_outcome(outcome, began, parsed.network and load_network(parsed.network))
+    trained.save_picture()
+    trained.seconds["total"] = time.perf_counter() - began
+    return trained

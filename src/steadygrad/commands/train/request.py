@@ -13,7 +13,11 @@ from steadygrad.commands.arguments import (
     output_folder,
     whole_number,
 )
+from steadygrad.commands.train.held_out import check_can_evaluate, with_held_out
+from steadygrad.commands.train.progress import shown
 from steadygrad.envs.environment import Backend, Environment
+from steadygrad.envs.info import parse_info
+from steadygrad.envs.trial import RandomTrial
 from steadygrad.errors import InputError
 from steadygrad.recipes.named import NAMED
 from steadygrad.recipes.settings import Recipe
@@ -22,6 +26,8 @@ from steadygrad.runs.history import Budget
 from steadygrad.runs.tensorboard import require_tensorboard
 from steadygrad.training.devices import machine
 from steadygrad.training.devices.placement import Local
+from steadygrad.training.devices.program import LONGEST_COUNTDOWN
+from steadygrad.training.evaluation import EvaluationPlan
 from steadygrad.training.experiment import Experiment, Outcome, jobs_for
 from steadygrad.training.hooks import Callback, Hooks, Progress
 from steadygrad.training.ray import cluster
@@ -46,6 +52,13 @@ class Request:
         """The name of the default folder."""
         return folder_name(f"{Path(self.specs[0].environment.source.name).name}-{what}")
 
+    def train(self, what: str) -> Outcome:
+        """Train every recipe on every seed. It is an error only if all of the runs fail."""
+        jobs, name = jobs_for(self.specs, self.seeds), self.name(what)
+        outcome = self.experiment.run(jobs, self.out, name, self.text_only, self.overwrite)
+        outcome.raise_if_all_failed()
+        return outcome
+
 
 @contextmanager
 def request(
@@ -60,6 +73,10 @@ def request(
     out: str | Path | None,
     overwrite: bool,
     eval_episodes: Any,
+    eval_every: Any,
+    eval_env: Any,
+    eval_env_args: Mapping[str, Any] | None,
+    info: Any,
     env_args: Mapping[str, Any] | None,
     backend: Backend,
     workers: Any,
@@ -70,7 +87,7 @@ def request(
     checkpoint_every: Any,
     tensorboard: bool,
     callback: Callback | None,
-    progress: Progress | None,
+    progress: Progress | bool | None,
 ) -> Generator[Request]:
     budget, first = read_budget(steps, episodes), whole_number("seed", seed, least=0)
     seed_range = range(first, first + whole_number("seeds", seeds))
@@ -82,7 +99,6 @@ def request(
     if tensorboard:
         require_tensorboard()
     log_every = whole_number("log_every", log_every)
-    hooks = Hooks(callback, progress or Progress(), log_every, checkpoint_every, tensorboard)
 
     workers = None if workers is None else whole_number("workers", workers, least=0)
     # The recipes of a comparison share one environment, so one recipe's needs apply to all.
@@ -92,28 +108,33 @@ def request(
     env_args = needed | dict(env_args or {})
     if eval_episodes is not None:
         eval_episodes = episode_count("eval_episodes", eval_episodes, least=0)
-    timeout = duration("step_timeout", step_timeout)
-    environment = Environment.find(env, env_args, backend, workers, expected_steps(budget), timeout)
-    specs = [
-        RunSpec.from_recipe(environment, recipe, budget, init, eval_episodes) for recipe in recipes
-    ]
+    if (
+        eval_every is not None
+        and (eval_every := whole_number("eval_every", eval_every)) > LONGEST_COUNTDOWN
+    ):
+        raise InputError(f"eval_every can be at most {LONGEST_COUNTDOWN:,}.")
+    timeout, keys = duration("step_timeout", step_timeout), parse_info(info)
+    environment = Environment.find(
+        env, env_args, backend, workers, expected_steps(budget), timeout, keys
+    )
+    if keys:
+        RandomTrial.play(environment).check_keys(environment.compiled is not None)
+    plan = EvaluationPlan(eval_episodes, eval_every)
+    if eval_env is not None or eval_env_args:
+        is_same = eval_env is None or eval_env == env
+        args = (env_args if is_same else needed) | dict(eval_env_args or {})
+        plan = with_held_out(plan, environment, env if is_same else eval_env, args, backend)
+    if eval_every:
+        check_can_evaluate(plan, environment)
+    specs = [RunSpec.from_recipe(environment, recipe, budget, init, plan) for recipe in recipes]
     has_objects = any(recipe.own_parts for recipe in recipes) and not is_text(recipes_as_given)
-    text_only = isinstance(env, str) and not has_objects
+    text_only = isinstance(env, str) and is_text(eval_env) and not has_objects
     folder = output_folder(out)
 
     here = nullcontext(Local(machine.cores()))
-    with here if ray is None else cluster.connected(ray) as placement:
+    with here if ray is None else cluster.connected(ray) as placement, shown(progress) as display:
+        hooks = Hooks(callback, display, log_every, checkpoint_every, tensorboard)
         yield Request(specs, seed_range, folder, overwrite, Experiment(placement, hooks), text_only)
-
-
-def run_training(env: Any, recipes: Sequence[Recipe], **options: Any) -> Outcome:
-    """Train every recipe on every seed. It is an error only if all of the runs fail."""
-    with request(env, recipes, **options) as asked:
-        name = asked.name(str(recipes[0]) if len(recipes) == 1 else "compare")
-        jobs = jobs_for(asked.specs, asked.seeds)
-        outcome = asked.experiment.run(jobs, asked.out, name, asked.text_only, asked.overwrite)
-    outcome.raise_if_all_failed()
-    return outcome
 
 
 def read_budget(steps: Any, episodes: Any) -> Budget:

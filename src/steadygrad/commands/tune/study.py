@@ -26,6 +26,7 @@ from steadygrad.training.health import DivergedError
 from steadygrad.training.run_spec import RunSpec
 
 TRIALS, FRESH = "trials", "fresh"
+KEPT_ARGUMENTS = "env", "init", "env_args", "eval_env", "eval_env_args", "eval_every", "info"
 
 
 class Study:
@@ -45,7 +46,7 @@ class Study:
         stored = [] if asked.overwrite else find_runs(self.out)
         # Such a search is replayed as it began: under its defaults, and by the final return.
         self.in_format_1 = any(run.settings["format"] == 1 for run in stored)
-        if metric == "score" and (self.in_format_1 or self.defaults.eval_episodes == 0):
+        if metric == "score" and (self.in_format_1 or self.defaults.evaluation.episodes == 0):
             self.metric = "final"
         for run in stored:
             if run.path.parent.parent not in (self.out / TRIALS, self.out / FRESH):
@@ -118,9 +119,7 @@ class Study:
     def _spec(self, settings: Settings, label: str = "") -> RunSpec:
         recipe, defaults = self.base.replace(**settings, label=label), self.defaults
         environment, init = defaults.environment, self.arguments["init"]
-        spec = RunSpec.from_recipe(
-            environment, recipe, defaults.budget, init, defaults.eval_episodes
-        )
+        spec = RunSpec.from_recipe(environment, recipe, defaults.budget, init, defaults.evaluation)
         return spec.under_format_1() if self.in_format_1 else spec
 
     def _default_folder(self) -> Path:
@@ -139,11 +138,13 @@ class Study:
         # It is named by what was asked, so that a change of defaults does not lose it.
         settings = self.defaults.settings(seed)
         asked = settings | {"recipe": settings["asked"], "task": None}
+        if extras := [settings[key] for key in ("eval_env", "eval_every", "info") if settings[key]]:
+            return folder(asked, json.dumps([self.metric, extras]))
         return earlier if earlier.exists() else folder(asked, self.metric)
 
     def _config(self, winner: Recipe) -> str:
         budget, given = self.defaults.budget, self.arguments
-        kept = {key: given[key] for key in ("env", "init", "env_args") if given[key]}
+        kept = {key: given[key] for key in KEPT_ARGUMENTS if given[key]}
         if given["backend"] != "auto":
             kept["backend"] = given["backend"]
         return config_text(kept | {budget.unit: budget.amount}, winner)

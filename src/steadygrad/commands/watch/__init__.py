@@ -16,11 +16,12 @@ STEPS_WITHOUT_A_LIMIT = 1000
 
 @configurable
 def watch(
-    run: str | Path,
+    run: Any,
     *,
     out: str | Path | None = None,
     episodes: float | str = 1,
     greedy: bool = False,
+    best: bool = False,
     seed: int = 0,
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
@@ -31,10 +32,11 @@ def watch(
     """Record a trained policy as a GIF or an MP4. It needs no display.
 
     Args:
-        run: One seed's folder, or a folder that holds exactly one.
+        run: One seed's folder, a folder that holds exactly one, or a saved policy.
         out: The file to write, FILE.gif or FILE.mp4.
         episodes: How many to play.
         greedy: Take the most likely action, not a sample.
+        best: Take the policy that led in the run's evaluations, not the last.
         seed: Sets the episodes and the samples.
         env: The environment, needed if it is your own code.
         env_args: Arguments for the environment, on top of the run's.
@@ -49,16 +51,14 @@ def watch(
     cap = None if max_steps is None else whole_number("max_steps", max_steps)
     find_ffmpeg()
 
-    from steadygrad.commands.load import load
-    from steadygrad.commands.stored_env import stored_environment
+    from steadygrad.commands.load import as_policy
+    from steadygrad.commands.stored_env import environment_for
     from steadygrad.commands.watch.recording import record
     from steadygrad.commands.watch.rendering import headless, open_camera
-    from steadygrad.runs.folder import find_run
 
-    folder = find_run(run)
-    policy = load(folder.path, network)
+    policy = as_policy(run, network, best)
     with headless():
-        environment = stored_environment(folder, env, env_args)
+        environment = environment_for(policy, env, env_args)
         cap = cap or environment.task.time_limit or STEPS_WITHOUT_A_LIMIT
         with open_camera(environment.source) as camera:
             return record(policy, camera, path, episodes, greedy, seed, cap)

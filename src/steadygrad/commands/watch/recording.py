@@ -63,5 +63,5 @@ def record(
                 yield camera.frame()
 
     count = write_video(out, frames(), fps)
-    returns, lengths, capped = Episodes.from_list(played)
+    returns, lengths, capped, _ = Episodes.from_list(played)
     return Recording(out, greedy, cap, fps, count, returns.tolist(), lengths.tolist(), capped)

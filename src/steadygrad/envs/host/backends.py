@@ -15,6 +15,7 @@ from steadygrad.envs.host.contract import Contract, claim
 from steadygrad.envs.host.in_process import InProcess
 from steadygrad.envs.host.simulator import Simulator
 from steadygrad.envs.host.vector import VectorAdapter
+from steadygrad.envs.info import InfoKeys
 from steadygrad.envs.source import EnvSource
 from steadygrad.envs.suites.envpool import SAME_TASKS, EnvPool
 from steadygrad.errors import InputError, RunError
@@ -38,6 +39,7 @@ def open_simulator(
     timeout: float = 300,
     backend: HostBackend = "gymnasium",
     shared_process: bool = False,
+    info: InfoKeys = (),
 ) -> Simulator:
     """Open `num_envs` environments, to run in the fastest way for `expected_steps` steps in all.
 
@@ -60,17 +62,17 @@ def open_simulator(
             "max_episode_steps. Use the gymnasium backend."
         )
     if source.protocol and backend == "gymnasium":
-        return VectorAdapter(source.make(num_envs=num_envs, threads=cores))
+        return VectorAdapter(source.make(num_envs=num_envs, threads=cores), info)
     automatic = workers is None
 
     # A probe is read, timed and thrown away, so the real environments are untouched by the choice.
     with ExitStack() as cleanup:
         probe = cleanup.enter_context(closing(claim(source.make())))
         if isinstance(probe, gym.vector.VectorEnv):
-            adapter = VectorAdapter(probe)
+            adapter = VectorAdapter(probe, info)
             cleanup.pop_all()
             return adapter
-        contract = Contract.from_env(probe)
+        contract = Contract.from_env(probe, info)
         if automatic and backend != "envpool" and os.name == "posix":
             with suppress(RunError):  # the real environments will meet the fault, and say where
                 seconds = _time_a_step(InProcess([probe], contract))

@@ -26,6 +26,7 @@ class Buffers(NamedTuple):
     reward: Float64[np.ndarray, " envs"]
     terminated: Bool[np.ndarray, " envs"]
     truncated: Bool[np.ndarray, " envs"]
+    info: Float64[np.ndarray, "envs keys"]  # the contract's keys, and then success
 
     @classmethod
     def allocate(cls, contract: Contract, num_envs: int) -> Self:
@@ -43,6 +44,7 @@ class Buffers(NamedTuple):
             reward=np.zeros(num_envs),
             terminated=np.zeros(num_envs, bool),
             truncated=np.zeros(num_envs, bool),
+            info=np.zeros((num_envs, len(contract.info) + 1)),
         )
 
     def in_file(self, descriptor: int) -> Self:

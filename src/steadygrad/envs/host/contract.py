@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 import gymnasium as gym
 
+from steadygrad.envs.info import InfoKeys
 from steadygrad.envs.source import close_quietly
 from steadygrad.envs.subenvs import layers
 from steadygrad.errors import InputError, RunError
@@ -27,9 +28,10 @@ class Contract:
     actions: Layout
     mask_source: MaskSource
     time_limit: int | None
+    info: InfoKeys = ()  # the numbers to read from each step's `info`
 
     @classmethod
-    def from_env(cls, env: gym.Env) -> Self:
+    def from_env(cls, env: gym.Env, keys: InfoKeys = ()) -> Self:
         """Read a single environment. This resets it, because only `info` shows some masks."""
         observations = Layout.from_space(getattr(env, "observation_space", None), "observation")  # type: ignore[arg-type]
         actions = Layout.from_space(getattr(env, "action_space", None), "action")  # type: ignore[arg-type]
@@ -40,7 +42,7 @@ class Contract:
         except Exception as error:
             raise RunError(f"The environment's first reset failed: {explain(error)}") from error
         mask_source = find_masks(actions, info, env.has_wrapper_attr("action_masks"))
-        return cls(observations, actions, mask_source, find_time_limit(env))
+        return cls(observations, actions, mask_source, find_time_limit(env), keys)
 
 
 class OldApiError(InputError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from operator import itemgetter
 from typing import Any, Self
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from steadygrad.envs.host.buffers import Buffers
 from steadygrad.envs.host.contract import Contract, blame, claim, mask_in, old_api, read, reset_env
 from steadygrad.envs.host.generators import OwnGenerators
 from steadygrad.envs.host.simulator import Simulator
+from steadygrad.envs.info import SUCCESS, number_in
 from steadygrad.envs.source import EnvSource
 from steadygrad.errors import InputError
 from steadygrad.spaces.layout import Arrays, Layout
@@ -29,6 +31,7 @@ class InProcess(Simulator):
         self._envs = list(envs)
         self._write = _writer(self.observations, buffers.observation)
         self._write_last = _writer(self.observations, buffers.last_observation)
+        self._keys = [key.key for key in contract.info]
 
     @classmethod
     def make(cls, source: EnvSource, contract: Contract, buffers: Buffers, first: int = 0) -> Self:
@@ -55,7 +58,8 @@ class InProcess(Simulator):
     def advance(self) -> None:
         buffers, envs, write, masked = self.buffers, self._envs, self._write, self.masked
         actions, rewards = self.actions.join_each(buffers.action), buffers.reward
-        cut = buffers.truncated.tolist()
+        cut, keys, numbers = buffers.truncated.tolist(), self._keys, buffers.info[:, :-1]
+        pick, info = itemgetter(*keys) if keys else None, None
         for env_index in buffers.valid.nonzero()[0].tolist():
             try:
                 outcome = envs[env_index].step(actions[env_index])
@@ -65,7 +69,13 @@ class InProcess(Simulator):
                 rewards[env_index] = (
                     reward if type(reward) in _PLAIN_REWARDS else _read_reward(reward)
                 )
+                if pick:
+                    try:
+                        numbers[env_index] = pick(info)
+                    except KeyError, TypeError, ValueError:  # absent, nested or not a number
+                        numbers[env_index] = [number_in(info, key) for key in keys]
                 if terminated or truncated or cut[env_index]:
+                    buffers.info[env_index, -1] = number_in(info, SUCCESS.key)
                     buffers.terminated[env_index] = bool(terminated)
                     buffers.truncated[env_index] = bool(truncated) or cut[env_index]
                     try:
@@ -83,6 +93,7 @@ class InProcess(Simulator):
                 if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
                     raise old_api("step returns four values") from None
                 raise blame(env_index, error) from error
+        self.last_info = info
 
     def close(self) -> None:
         with ExitStack() as stack:

@@ -32,6 +32,7 @@ class AbandonedError(Exception):
 class Collected(NamedTuple):
     rollout: Rollout
     exact_reward: Float64[np.ndarray, "time envs"]  # for the logs
+    info: Float64[np.ndarray, "time envs keys"]  # it means nothing in rows that are not valid
 
 
 @jax.jit
@@ -106,7 +107,9 @@ class HostSampler:
         task, num_envs, flags = self.task, self.num_envs, np.ones(self.num_envs, bool)
         seen = task.blank_observation(num_envs), task.blank_mask(num_envs)
         decision = _decide(agent, *seen, np.zeros((num_envs, task.noise_size), np.float32))
-        after = TimeStep(*seen, np.zeros(num_envs), flags, flags, flags, {})
+        after = TimeStep(
+            *seen, np.zeros(num_envs), flags, flags, flags, {}, np.zeros((num_envs, 1))
+        )
         rows = _stack([self._row(*seen, decision, after, flags)])
         return self._assemble([rows] * -(-self.batch_shape.num_envs // num_envs), {}).rollout
 
@@ -179,6 +182,7 @@ class HostSampler:
             "terminated": after.terminated,
             "truncated": after.truncated,
             "valid": after.valid,
+            "info": after.info,
             "staggered": None if self.batch_shape.whole_episodes else staggered,
         }
 
@@ -206,7 +210,7 @@ class HostSampler:
             for slots, rows_of_part in zip(last_observation, stored, strict=True):
                 slots[: len(cuts)] = rows_of_part
 
-        exact_reward = rows.pop("reward")
+        exact_reward, info = rows.pop("reward"), rows.pop("info")
         rollout = Rollout(
             **rows,
             reward=exact_reward.astype(np.float32),
@@ -214,7 +218,7 @@ class HostSampler:
             last_step=last_step,  # type: ignore[arg-type]
             padded=self.batch_shape.whole_episodes or self._has_filler,
         )
-        return Collected(rollout, exact_reward)
+        return Collected(rollout, exact_reward, info)
 
 
 def _stack(rows: list[dict[str, Any]]) -> dict[str, Any]:

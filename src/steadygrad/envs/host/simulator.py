@@ -1,7 +1,7 @@
 """One interface to a batch of host environments, whatever runs them."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float64, Int
@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float64, Int
 from steadygrad.envs.host import main_thread
 from steadygrad.envs.host.buffers import Buffers
 from steadygrad.envs.host.contract import Contract, EnvError
+from steadygrad.envs.info import SUCCESS, numbers_in
 from steadygrad.errors import RunError
 from steadygrad.spaces.layout import Arrays
 from steadygrad.spaces.masks import mask_from, mask_parts
@@ -32,6 +33,7 @@ class TimeStep(NamedTuple):
     truncated: Bool[np.ndarray, " envs"]
     valid: Bool[np.ndarray, " envs"]
     last_observation: dict[int, Arrays]  # by environment, for each episode that has just ended
+    info: Float64[np.ndarray, "envs keys"]  # NaN where the step gave none
 
 
 class Simulator(ABC):
@@ -41,6 +43,7 @@ class Simulator(ABC):
     can_truncate = True  # whether `step` can end one environment's episode early
     calls_python = False  # whether it runs the environment's Python code in this process
     on_main_thread = False
+    last_info: Any = None  # the latest step's, if it ran in this process
 
     def __init__(self, contract: Contract, buffers: Buffers) -> None:
         self.contract, self.buffers, self.num_envs = contract, buffers, len(buffers.seeds)
@@ -95,6 +98,14 @@ class Simulator(ABC):
     def close(self) -> None:
         """Release the environments. Closing twice is harmless."""
 
+    def write_info(self, info: Any, rows: Int[np.ndarray, " rows"]) -> None:
+        """Write the numbers of a batched `info`, which is about the environments in `rows`."""
+        keys, self.last_info = self.contract.info, info
+        for column, key in enumerate(keys):
+            self.buffers.info[rows, column] = numbers_in(info, key.key, len(rows))
+        if SUCCESS.key in info:
+            self.buffers.info[rows, -1] = numbers_in(info, SUCCESS.key, len(rows))
+
     def __enter__(self) -> Self:
         return self
 
@@ -104,6 +115,7 @@ class Simulator(ABC):
     def _run(self, resetting: bool) -> TimeStep:
         buffers = self.buffers
         buffers.reward.fill(0)
+        buffers.info.fill(np.nan)
         buffers.terminated.fill(False)
         work = self.start if resetting else self.advance
         try:
@@ -145,6 +157,7 @@ class Simulator(ABC):
             buffers.truncated.copy(),
             buffers.valid.copy(),
             last_observation,
+            buffers.info.copy(),
         )
 
     def _field(self, index: int, noun: str) -> str:

@@ -21,6 +21,7 @@ from steadygrad.envs.host.contract import (
     read,
 )
 from steadygrad.envs.host.simulator import Simulator
+from steadygrad.envs.info import InfoKeys
 from steadygrad.envs.subenvs import layers, map_subenvs
 from steadygrad.errors import InputError, RunError
 from steadygrad.spaces.layout import Arrays, Layout
@@ -35,7 +36,7 @@ class VectorAdapter(Simulator):
 
     calls_python = True
 
-    def __init__(self, env: VectorEnv) -> None:
+    def __init__(self, env: VectorEnv, keys: InfoKeys = ()) -> None:
         self._env = env
         self._mode = _autoreset_mode(env)
         observations = Layout.from_space(env.single_observation_space, "observation")
@@ -48,7 +49,7 @@ class VectorAdapter(Simulator):
         if self._mode is AutoresetMode.SAME_STEP:
             map_subenvs(_copy_final_observations, env.unwrapped)
         masks = find_masks(actions, info, self._ask_masks is not None)
-        contract = Contract(observations, actions, masks, _time_limit(env))
+        contract = Contract(observations, actions, masks, _time_limit(env), keys)
         super().__init__(contract, Buffers.allocate(contract, env.num_envs))
         self.can_truncate = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
         self._everyone = np.ones(self.num_envs, bool)
@@ -107,6 +108,7 @@ class VectorAdapter(Simulator):
         np.logical_and(truncated, valid, out=buffers.truncated)
 
         ended = terminated | truncated
+        self._write_numbers(info, ended)
         if self._mode is AutoresetMode.SAME_STEP:
             self._write_final_observations(info, ended, terminated)
             self._write(buffers.observation, observation, self._everyone)
@@ -125,6 +127,18 @@ class VectorAdapter(Simulator):
         buffers.mask[ended] = True  # the action that follows an ending is ignored
         if self._mode is AutoresetMode.DISABLED:
             self._restart(ended)
+
+    def _write_numbers(self, info: Any, ended: Bool[np.ndarray, " envs"]) -> None:
+        if not (isinstance(info, Mapping) and (self.contract.info or ended.any())):
+            return
+        numbers, everyone = self.buffers.info, np.arange(self.num_envs)
+        self.write_info(info, everyone)
+        # After a same-step autoreset, the step's own `info` is under a key, if anywhere.
+        if self._mode is AutoresetMode.SAME_STEP and ended.any():
+            going_on, numbers[:] = numbers[~ended], np.nan
+            self.write_info(info.get("final_info", {}), everyone)
+            numbers[~ended] = going_on
+        numbers[~ended, -1] = numbers[~self.buffers.valid] = np.nan
 
     def _restart(self, ended: Bool[np.ndarray, " envs"]) -> None:
         observation, info = self._env.reset(options={"reset_mask": ended.copy()})

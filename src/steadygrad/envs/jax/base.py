@@ -1,20 +1,30 @@
 """The interface of an environment written in JAX, its checks, and a Gymnasium adapter."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+import equinox as eqx
 import gymnasium as gym
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from steadygrad.compiling import UNDEFINED
+from steadygrad.envs.info import SUCCESS, InfoKeys, entries
 from steadygrad.errors import InputError
-from steadygrad.randomness import as_key
+from steadygrad.randomness import as_key, is_key
+from steadygrad.rollout import Rollout
 from steadygrad.spaces.layout import Layout
 from steadygrad.spaces.task import Task
 from steadygrad.user_code.loading import cannot_compile
 
-Transition = tuple[Any, Float[Array, ""] | float, Bool[Array, ""] | bool]
+Reward = Float[Array, ""] | float
+Flag = Bool[Array, ""] | bool
+Info = dict[str, Float[Array, ""]]
+Transition = tuple[Any, Reward, Flag] | tuple[Any, Reward, Flag, dict[str, Any]]
 
 
 class CompiledEnv(ABC):
@@ -30,7 +40,7 @@ class CompiledEnv(ABC):
 
     @abstractmethod
     def step(self, state: Any, action: Any, key: PRNGKeyArray) -> Transition:
-        """Return the next state, the reward, and whether the episode has terminated."""
+        """Return the next state, the reward, whether the episode has terminated, and any info."""
 
     def observe(self, state: Any) -> Any:
         """Return what the policy sees: a member of the observation space."""
@@ -41,6 +51,29 @@ class CompiledEnv(ABC):
         return None
 
 
+def take_step(
+    env: CompiledEnv, state: Any, action: Any, key: PRNGKeyArray
+) -> tuple[Any, Any, Any, Info]:
+    """Step, and return the single numbers of any info as well, by their dotted keys."""
+    after, reward, terminated, *rest = env.step(state, action, key)
+    if rest and not (len(rest) == 1 and isinstance(rest[0], Mapping)):
+        raise InputError("step must return (state, reward, terminated), and then perhaps a dict.")
+    info = {
+        name: jnp.asarray(value, jnp.float32).reshape(())
+        for name, value in entries(rest[0] if rest else {})
+        if eqx.is_array_like(value) and not is_key(value) and jnp.size(value) == 1
+    }
+    return after, reward, terminated, info
+
+
+def info_table(rollout: Rollout, keys: InfoKeys) -> Float[Array, "time envs keys"] | None:
+    """The asked numbers of a rollout and then success, or None if there are none."""
+    if not keys and SUCCESS.key not in rollout.info:
+        return None
+    success = jnp.where(rollout.ended, rollout.info.get(SUCCESS.key, UNDEFINED), UNDEFINED)
+    return jnp.stack([*(rollout.info[key.key] for key in keys), success], -1)
+
+
 def read_task(env: CompiledEnv) -> Task:
     """Trace the environment, check that it keeps to its spaces, and return its task."""
     try:
@@ -49,7 +82,7 @@ def read_task(env: CompiledEnv) -> Task:
         key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
         action = actions.nest([np.zeros(part.shape, part.stored_dtype) for part in actions.parts])
         state = jax.eval_shape(env.reset, key)
-        after, reward, terminated = jax.eval_shape(env.step, state, action, key)
+        after, reward, terminated, _ = jax.eval_shape(partial(take_step, env), state, action, key)
         seen, mask = jax.eval_shape(lambda s: (env.observe(s), env.action_mask(s)), state)
     except InputError:
         raise
@@ -89,11 +122,12 @@ class AsGymnasium(gym.Env):
         layout = self._task.actions
         pairs = zip(layout.parts, layout.split(action), strict=True)
         action = layout.nest([array.astype(part.stored_dtype) for part, array in pairs])
-        reward, terminated, self._state, *seen = _step(
+        reward, terminated, numbers, self._state, *seen = _step(
             _ByIdentity(self.compiled), self._state, action, self._key_bits()
         )
         self._age += 1
         observation, info = self._report(*seen)
+        info |= {key: float(value) for key, value in numbers.items()}
         truncated = self._age == self._task.time_limit and not terminated
         return observation, np.asarray(reward).item(), bool(terminated), truncated, info
 
@@ -131,5 +165,6 @@ def _reset(static: _ByIdentity, bits: Array) -> tuple[Any, Any, Array | None]:
 
 @jax.jit
 def _step(static: _ByIdentity, state: Any, action: Any, bits: Array) -> tuple[Any, ...]:
-    state, reward, terminated = static.env.step(state, action, as_key(bits))
-    return reward, terminated, state, static.env.observe(state), static.env.action_mask(state)
+    env = static.env
+    state, *outcome = take_step(env, state, action, as_key(bits))
+    return *outcome, state, env.observe(state), env.action_mask(state)

@@ -1,6 +1,7 @@
 """Rollouts from a compiled environment, inside the compiled training step."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from steadygrad.compiling import scan_while
 from steadygrad.envs.batch_shape import NEVER, BatchShape
-from steadygrad.envs.jax.base import CompiledEnv
+from steadygrad.envs.jax.base import CompiledEnv, take_step
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent
 from steadygrad.policies.observations import Observation, from_origins
@@ -63,10 +64,11 @@ class CompiledSampler:
             observation, mask = observe(state), jax.vmap(self.env.action_mask)(state)
             mask = None if mask is None else mask.astype(bool)
             command, action, policy, value = agent.decide(observation, mask, noise[t])
-            after, reward, terminated = self._step(state, command, step_keys[t])
+            after, reward, terminated, info = self._step(state, command, step_keys[t])
             truncated = age + 1 >= (limit if cutoff is None else jnp.minimum(limit, cutoff))
             row = {"observation": observation, "mask": mask, "action": action, "policy": policy}
             row |= {"reward": reward, "terminated": terminated, "age": age, "value": value}
+            row["info"] = info
             if whole:  # the state after a termination is never looked at, and may be unusable
                 after = _where(playing & ~terminated, after, state)
                 still_playing = playing & ~(terminated | truncated)
@@ -127,11 +129,12 @@ class CompiledSampler:
             lambda x: x if is_key(x) else x.astype(x.dtype), reset(split(key, batch))
         )
 
-    def _step(self, state: Any, command: Observation, keys: PRNGKeyArray) -> tuple[Any, Any, Any]:
+    def _step(self, state: Any, command: Observation, keys: PRNGKeyArray) -> tuple[Any, ...]:
         action = self.task.actions.nest(command)
-        after, reward, terminated = jax.vmap(self.env.step)(state, action, keys)
+        step = jax.vmap(partial(take_step, self.env))
+        after, reward, terminated, info = step(state, action, keys)
         reward, terminated = jnp.ravel(reward).astype(jnp.float32), jnp.ravel(terminated)
-        return after, reward, terminated.astype(bool)
+        return after, reward, terminated.astype(bool), info
 
 
 def _last_steps(

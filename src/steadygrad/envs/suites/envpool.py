@@ -62,6 +62,7 @@ class EnvPool(Simulator):
         )
         indices = info["env_id"]
         self._write(indices, observation)
+        self.write_info(info, indices)
         self._ages += buffers.valid
         buffers.reward[indices] = reward
         buffers.terminated[indices] = terminated

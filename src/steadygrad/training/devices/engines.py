@@ -13,10 +13,12 @@ from jaxtyping import Array, Int
 from steadygrad import two_devices
 from steadygrad.envs.host.sampler import HostSampler
 from steadygrad.envs.player import Episodes, play_on_host
+from steadygrad.policies.agent import Agent
+from steadygrad.policies.flat import Flat
 from steadygrad.policies.observations import chosen_origins
 from steadygrad.rollout import Rollout
 from steadygrad.state import State
-from steadygrad.training.devices.program import Numbers, Program
+from steadygrad.training.devices.program import ENDLESS, Countdown, Numbers, Program
 from steadygrad.training.devices.threads import thread_pool
 from steadygrad.training.update_log import UpdateLog
 
@@ -44,43 +46,48 @@ class Engine(ABC):
         """The functions that `advance` will call, ready to compile."""
 
     @abstractmethod
-    def advance(self, state: State) -> Advance:
-        """Run a chunk of updates."""
+    def advance(self, state: State, countdown: Countdown) -> Advance:
+        """Run a chunk of updates. One that runs the countdown out is its last."""
 
-    def play(
-        self, state: State, episodes: int, seed: int, cap: int, stopping: threading.Event
-    ) -> Episodes:
-        """Fresh episodes of the state's policy, which learns nothing from them."""
+    def repeat(self, state: State, steps: int) -> State:
+        """Run the first steps of a chunk again, to find the state in its middle."""
+        return self.advance(state, Countdown.until_multiple(steps)).state
+
+    def play(self, agent: Flat[Agent], *arguments: Any) -> Episodes:
+        """`CompiledPlayer.play` on the training environments, whose episodes it ends."""
         assert self.program.player
-        agent = self.program.agent(jax.device_get(state))
-        return self.program.player.play(agent, episodes, seed, cap, stopping)
+        return self.program.player.play(agent, *arguments)
+
+    def close_environments(self) -> None:  # noqa: B027
+        """Release them, once training is over."""
 
     def set_stop_event(self, stopping: threading.Event) -> None:  # noqa: B027
         """If a chunk can be slow, have `advance` raise AbandonedError once the event is set."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release any threads and environments."""
+        self.close_environments()
 
 
 class Fused(Engine):
     """Scans many updates of a JAX environment inside one call."""
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
-        return [self.program.chunk.lower(self.numbers, state)]
+        return [self.program.chunk.lower(self.numbers, state, ENDLESS)]
 
-    def advance(self, state: State) -> Advance:
-        return Advance.from_chunk(*self.program.chunk(self.numbers, state))
+    def advance(self, state: State, countdown: Countdown) -> Advance:
+        return Advance.from_chunk(*self.program.chunk(self.numbers, state, countdown))
 
 
 class SideBySide(Engine):
     """The same on two devices, one for the actor and one for the critic."""
 
     def lower(self, state: State) -> Iterable[jax.stages.Lowered]:
-        inputs = two_devices.replicate((self.numbers, state), "jobs")
+        inputs = two_devices.replicate((self.numbers, state, ENDLESS), "jobs")
         return [self.program.side_by_side_chunk.lower(*inputs)]
 
-    def advance(self, state: State) -> Advance:
-        inputs = two_devices.replicate((self.numbers, state), "jobs")
+    def advance(self, state: State, countdown: Countdown) -> Advance:
+        inputs = two_devices.replicate((self.numbers, state, countdown), "jobs")
         return Advance.from_chunk(*self.program.side_by_side_chunk(*inputs))
 
 
@@ -95,30 +102,30 @@ class Stepwise(Engine):
     def learn(self, state: State, raw: Rollout | None) -> tuple[State, UpdateLog, Any]:
         """One update, and whether it spent the budget. Without a rollout, it collects one."""
 
-    def advance(self, state: State) -> Advance:
+    def advance(self, state: State, countdown: Countdown) -> Advance:
         if self.sampler:
             if state.normalizers.origins and not self._has_begun:
                 state = self._with_origins(state, self.sampler)
             self._has_begun = True
-            raw, reward = self.sampler.collect(self.program.agent(state), int(state.clock.updates))
+            agent, updates = self.program.agent(state), int(state.clock.updates)
+            raw, reward, info = self.sampler.collect(agent, updates)
             state, update_log, _ = self.learn(state, raw)
-            return Advance(state, jax.tree.map(_stack, update_log._replace(reward=reward)))
-        update_logs = []
+            update_log = update_log._replace(reward=reward, info=info)
+            return Advance(state, jax.tree.map(_stack, update_log))
+        update_logs, left = [], int(countdown.left)
         for _ in range(self.program.chunk_updates):
             state, update_log, finished = self.learn(state, None)
             update_logs.append(update_log)
             # This waits only for the serial part, so the sub-updates keep the cores busy meanwhile.
-            if finished:
+            left -= int(update_log._replace(events=np.asarray(update_log.events)).steps)
+            if finished or left <= 0:
                 break
         return Advance(state, jax.tree.map(_stack, *update_logs))
 
-    def play(
-        self, state: State, episodes: int, seed: int, cap: int, stopping: threading.Event
-    ) -> Episodes:
+    def play(self, agent: Flat[Agent], *arguments: Any) -> Episodes:
         if not self.sampler:
-            return super().play(state, episodes, seed, cap, stopping)
-        act = partial(self.sampler.act, self.program.agent(state))
-        return play_on_host(act, self.sampler.simulator, episodes, seed, cap, stopping)
+            return super().play(agent, *arguments)
+        return play_on_host(partial(self.sampler.act, agent), self.sampler.simulator, *arguments)
 
     @staticmethod
     def _with_origins(state: State, sampler: HostSampler) -> State:
@@ -133,7 +140,7 @@ class Stepwise(Engine):
         if self.sampler:
             self.sampler.stopping = stopping
 
-    def close(self) -> None:
+    def close_environments(self) -> None:
         if self.sampler:
             self.sampler.close()
 

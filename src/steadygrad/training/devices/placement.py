@@ -13,7 +13,7 @@ from steadygrad.training.devices import machine
 from steadygrad.training.devices.engines import Engine
 from steadygrad.training.devices.seed_batch import BatchedSeed, SeedBatch
 from steadygrad.training.hooks import Hooks
-from steadygrad.training.loop import Loop, starting_point
+from steadygrad.training.loop import Loop
 from steadygrad.training.run_spec import RunSpec
 
 
@@ -63,8 +63,7 @@ class Local(Placement):
         with closing(self._engines[job]()) as engine:
             if not hooks.stopping.is_set():
                 with folder.locked():
-                    start = starting_point(folder, job.spec.fresh_state(job.seed))
-                    Loop(folder, engine, start, hooks, job.spec.eval_episodes).run()
+                    Loop(folder, job.spec, engine, hooks).run()
 
     def _on_cores(self, jobs: list[Job], pending: set[Job], most: dict[RunSpec, int]) -> list[Wave]:
         threads = min(thread_count(len(jobs), self.cores), *most.values())

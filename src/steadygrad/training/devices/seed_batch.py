@@ -14,9 +14,11 @@ import numpy as np
 
 from steadygrad.randomness import is_key
 from steadygrad.state import State
-from steadygrad.training.devices.engines import Advance, Engine
-from steadygrad.training.devices.program import Numbers, Program
+from steadygrad.training.devices.engines import Advance, Engine, Fused
+from steadygrad.training.devices.program import ENDLESS, Countdown, Numbers, Program
 from steadygrad.training.devices.threads import thread_pool
+
+Start = tuple[State, Countdown]
 
 
 class Chunk(NamedTuple):
@@ -37,19 +39,20 @@ class SeedBatch:
     def __init__(self, program: Program, numbers: Numbers, size: int, present: int) -> None:
         self.program, self.numbers, self.size = program, numbers, size
         self._present = present
-        self._waiting: dict[int, State] = {}
+        self._waiting: dict[int, Start] = {}
         self._answer: Future[Chunk] = Future()
         self._ahead: Future[Chunk] | None = None
         self._lock = threading.Lock()
         self._driver = thread_pool(1)
 
     def lower(self, state: State) -> list[jax.stages.Lowered]:
-        return [self.program.batched_chunk.lower(self.numbers, _stacked([state] * self.size))]
+        starts = _stacked([(state, ENDLESS)] * self.size)
+        return [self.program.batched_chunk.lower(self.numbers, *starts)]
 
-    def advance(self, index: int, state: State) -> Advance:
-        """After the first, a seed's state must be the one that it was last given."""
+    def advance(self, index: int, start: Start) -> Advance:
+        """After the first, a seed must start where its last chunk ended."""
         with self._lock:
-            self._waiting[index], answer = state, self._answer
+            self._waiting[index], answer = start, self._answer
             self._answer_if_all_wait()
         return answer.result().of_seed(index)
 
@@ -72,14 +75,14 @@ class SeedBatch:
             self._ahead = self._driver.submit(self._next)
             answer.set_result(chunk)
 
-    def _first(self, starts: dict[int, State]) -> Chunk:
+    def _first(self, starts: dict[int, Start]) -> Chunk:
         stand_in = next(iter(starts.values()))
-        self._states = _stacked([starts.get(index, stand_in) for index in range(self.size)])
+        self._starts = _stacked([starts.get(index, stand_in) for index in range(self.size)])
         return self._next()
 
     def _next(self) -> Chunk:
-        results = self.program.batched_chunk(self.numbers, self._states)
-        self._states = results[0]
+        results, countdowns = self.program.batched_chunk(self.numbers, *self._starts)
+        self._starts = results[0], countdowns
         return Chunk(*jax.tree.flatten(jax.device_get(results)))
 
 
@@ -91,14 +94,17 @@ class BatchedSeed(Engine):
     def lower(self, state: State) -> list[jax.stages.Lowered]:
         return self.seed_batch.lower(state)
 
-    def advance(self, state: State) -> Advance:
-        return self.seed_batch.advance(self.index, state)
+    def advance(self, state: State, countdown: Countdown) -> Advance:
+        return self.seed_batch.advance(self.index, (state, countdown))
+
+    def repeat(self, state: State, steps: int) -> State:
+        return Fused(self.program, self.numbers).repeat(state, steps)
 
     def close(self) -> None:
         self.seed_batch.leave()
 
 
-def _stacked(states: list[State]) -> State:
+def _stacked(starts: list[Start]) -> Start:
     return jax.tree.map(
-        lambda *leaves: (jnp if is_key(leaves[0]) else np).stack(leaves), *jax.device_get(states)
+        lambda *leaves: (jnp if is_key(leaves[0]) else np).stack(leaves), *jax.device_get(starts)
     )

@@ -1,4 +1,4 @@
-"""What is sent to a cluster's node, and the task that runs tlocal."""
+"""What is sent to a cluster's node, and the task that runs there."""
 
 import atexit
 import shutil
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from steadygrad.envs.environment import Environment
 from steadygrad.errors import InputError, RunError
 from steadygrad.runs.folder import Files, RunFolder
 from steadygrad.training.devices.placement import Job, Local
@@ -28,10 +29,9 @@ class PackedSpec(NamedTuple):
 
     @classmethod
     def from_spec(cls, spec: RunSpec) -> PackedSpec:
-        # No worker processes, unless the environments share state and so need one each.
-        workers = None if spec.environment.max_default_envs else 0
-        environment = replace(spec.environment, code=(), workers=workers)
-        rest = spec.recipe, spec.budget, spec.warm_start, spec.eval_episodes, spec.asked
+        environment, held_out = _portable(spec.environment), spec.evaluation.held_out
+        evaluation = replace(spec.evaluation, held_out=held_out and _portable(held_out))
+        rest = spec.recipe, spec.budget, spec.warm_start, evaluation, spec.asked
         try:
             pickled = cloudpickle.dumps((environment, *rest))
         except Exception as error:
@@ -40,6 +40,11 @@ class PackedSpec(NamedTuple):
                 f"({error}). Create such objects inside the factory."
             ) from error
         return cls(shipping.modules_beside(*spec.users_code), pickled)
+
+
+def _portable(environment: Environment) -> Environment:
+    """With no worker processes, unless the environments share state and so need one each."""
+    return replace(environment, code=(), workers=None if environment.max_default_envs else 0)
 
 
 def train(
