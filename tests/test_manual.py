@@ -37,6 +37,25 @@ def test_a_walk_through_runs(page, monkeypatch):
             assert done.returncode == 0, done.stderr
 
 
+def test_the_callbacks_run_and_their_trackers_get_every_update(monkeypatch, tmp_path):
+    offline = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+    for name, value in (offline | {"WANDB_MODE": "offline", "HOME": str(tmp_path)}).items():
+        monkeypatch.setenv(name, value)
+    own, wandb, mlflow = re.findall(
+        r"```python\n(.*?)```", (DOCS / "callbacks.md").read_text(), re.S
+    )
+    checks = [
+        "assert run.frame('callback').push_right.between(0, 1).all()",
+        "(log,) = __import__('pathlib').Path('wandb').glob('offline-*/*.wandb')",
+        "assert log.read_bytes().count(b'gradient_norm') >= len(run.frame('metrics'))",
+        "kept = mlflow.MlflowClient().get_metric_history(tracked.info.run_id, 'kl')",
+        "assert [m.step for m in kept] == run.frame('metrics').step.tolist()",
+    ]
+    script = "\n".join([own, checks[0], wandb, *checks[1:3], mlflow, *checks[3:]])
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_recipes_page_has_every_name_and_setting():
     page = (DOCS / "recipes.md").read_text().replace("\\|", "|")
     meanings = MEANINGS | {name: named.summary for name, named in NAMED.items()}

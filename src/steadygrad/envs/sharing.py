@@ -75,13 +75,13 @@ def interferes(source: EnvSource, other: EnvSource) -> bool:
     """Whether making and playing the other environment changes what this one does."""
     try:
         with open_simulator(source, 1, workers=0) as simulator:
-            alone = _play(simulator, 2, np.inf)
+            alone = _play(simulator, len(ROUNDS), SECONDS)[:-1]  # the last may be cut short
         with (
             open_simulator(source, 1, workers=0) as simulator,
             open_simulator(other, 1, workers=0) as neighbour,
         ):
             _play(neighbour, 1, np.inf)
-            return not _same(alone, _play(simulator, 2, np.inf))
+            return not _same(alone, _play(simulator, len(alone), np.inf))
     except InputError, RunError:
         return True
 

@@ -36,7 +36,6 @@ def plot_training(runs: Sequence[RunFolder]) -> Figure:
     figure = plots.new_figure(10, height := 3.8 + 2 * rows)
     # The automatic layout would double the time that every `train` spends on this picture.
     figure.set_layout_engine("none")
-    figure.set_dpi(110)
     margins = {"left": 0.07, "right": 0.98, "top": 1 - 0.45 / height, "bottom": 0.55 / height}
     ratios = [2, *[1] * rows]
     grid = figure.add_gridspec(
@@ -84,9 +83,10 @@ def _style(axes: Axes, title: str, ticks: int) -> None:
 
     plots.style_axes(axes, title)
     axes.xaxis.set(
-        major_locator=MaxNLocator(ticks, integer=True), major_formatter=EngFormatter(sep="")
+        major_locator=MaxNLocator(ticks, integer=True, steps=(1, 2, 2.5, 5, 10)),
+        major_formatter=EngFormatter(sep=""),
     )
-    axes.yaxis.set_major_locator(MaxNLocator(ticks))
+    axes.yaxis.set_major_locator(MaxNLocator(ticks + 1, steps=(1, 2, 5, 10)))
 
 
 def _draw_means(axes: Axes, steps: Any, values: Values, **style: Any) -> None:

@@ -26,6 +26,15 @@ class Update(dict[str, Any]):
         """The policy as this update left it."""
         return self._policy()
 
+    @property
+    def numbers(self) -> dict[str, float]:
+        """The metrics that have a value, as an experiment tracker takes them."""
+        return {
+            name: value
+            for name, value in self.items()
+            if name not in ("recipe", "seed") and math.isfinite(value)
+        }
+
     def log(self, numbers: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Record numbers of your own at this step, in callback.csv and TensorBoard."""
         for name, value in {**(numbers or {}), **more}.items():

@@ -1,6 +1,7 @@
 """The task that a run is evaluated on, checked before training begins."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -32,21 +33,32 @@ def with_held_out(
     except (InputError, RunError) as error:
         raise InputError(f"The evaluation task cannot be used. {error}") from error
 
-    # A class or module that keeps its data in one place would leak one task's into the other.
-    pair = training.source, held_out.source
-    may_share = not any(e.source.id or e.compiled or e.vector_size for e in (training, held_out))
-    if (
-        may_share
-        and not held_out.max_default_envs
-        and (interferes(*pair) or interferes(*pair[::-1]))
-    ):
-        held_out = replace(held_out, sharing=Sharing.STATE)
-        if training.workers == 0:
+    held_out = _kept_apart(held_out, training)
+    return replace(plan, held_out=held_out, held_out_length=trial.episode_length)
+
+
+def _kept_apart(held_out: Environment, training: Environment) -> Environment:
+    """A class or module that keeps its data in one place would leak one task's into the other."""
+    pair = training, held_out
+    if held_out.max_default_envs or any(e.source.id or e.compiled or e.vector_size for e in pair):
+        return held_out
+    if interferes(training.source, held_out.source) or interferes(held_out.source, training.source):
+        if training.workers == 0 or not _can_be_sent(held_out):
             raise InputError(
                 "The tasks of training and evaluation share state, so they need processes of "
-                "their own. Leave out --workers 0."
+                "their own. Leave out --workers 0, and make objects inside the factory."
             )
-    return replace(plan, held_out=held_out, held_out_length=trial.episode_length)
+        return replace(held_out, sharing=Sharing.STATE)
+    # A short trial cannot show everything.
+    apart = training.workers is None and _can_be_sent(held_out)
+    return replace(held_out, workers=1) if apart else held_out
+
+
+def _can_be_sent(environment: Environment) -> bool:
+    """Whether a worker process can make it."""
+    with suppress(InputError, RunError), replace(environment, workers=1).simulator(1, 0, 1):
+        return True
+    return False
 
 
 def check_can_evaluate(plan: EvaluationPlan, training: Environment) -> None:
