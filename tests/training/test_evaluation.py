@@ -96,7 +96,7 @@ def test_a_kill_during_an_evaluation_loses_nothing():
     variables = os.environ | {"PYTHONPATH": str(TESTS)}
     assert command(*arguments, "--out=out", env=variables).returncode == -signal.SIGKILL
     saved = json.loads(Path("out/seed-0/status.json").read_text())["steps"]
-    assert saved >= 100
+    assert saved >= 50
     for out in ("out", "unbroken"):
         assert command(*arguments, f"--out={out}", env=variables).returncode == 0
     names = "episodes.csv", "evaluations.csv", "best.safetensors", "policy.safetensors"

@@ -71,7 +71,7 @@ def test_ctrl_c_does_not_wait_for_a_host_batch():
 
     with pytest.raises(KeyboardInterrupt):
         sg.train(Interrupted, QUICK, workers=0, out="out")
-    assert len(steps) == 72 and RunFolder(Path("out/seed-0")).status()["steps"] == 64
+    assert len(steps) == 72 and RunFolder(Path("out/seed-0")).status().steps == 64
 
 
 def test_a_step_that_hangs_in_a_worker_times_out():
@@ -131,7 +131,7 @@ def test_a_bad_checkpoint_is_named_and_the_previous_one_opens(unbroken, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"steps": 64}, "budget is 32 steps, not 64 steps"),
+        ({"steps": 16}, "budget is 32 steps, not 16 steps"),
         ({"env_args": {"sutton_barto_reward": True}}, "env_args"),
         ({"recipe": f"{QUICK},gamma=0.5"}, "gamma is 0.99, not 0.5"),
     ],

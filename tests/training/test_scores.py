@@ -12,7 +12,7 @@ from support import QUICK, files_of, first_rollout, read_log, spec_of
 from toy_envs import Counter
 
 import steadygrad as sg
-from steadygrad.training.scoring import plan_scoring
+from steadygrad.training.evaluation import EvaluationPlan
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
@@ -43,7 +43,7 @@ def test_short_episodes_are_not_favoured():
     ],
 )
 def test_the_default_costs_a_twentieth_of_the_steps(steps, lengths, limit, expected):
-    assert plan_scoring(None, steps, np.array(lengths, int), 0, limit) == expected
+    assert EvaluationPlan().scoring(steps, np.array(lengths, int), 0, limit) == expected
 
 
 def test_a_task_that_never_ends_is_scored_over_a_stated_number_of_steps():

@@ -13,6 +13,7 @@ import numpy as np
 from steadygrad.envs.fingerprint import Fingerprint
 from steadygrad.envs.host import main_thread
 from steadygrad.envs.host.backends import envpool_is_faster, open_simulator
+from steadygrad.envs.host.contract import Contract
 from steadygrad.envs.host.simulator import Simulator
 from steadygrad.envs.info import InfoKeys
 from steadygrad.envs.jax.base import AsGymnasium, CompiledEnv, read_task
@@ -47,6 +48,7 @@ class Environment:
     behaviour: tuple[str, ...] = ()  # hashes of what it did while `sharing` was found
     inputs: dict[str, str] | None = None  # hashes of the user's code and data, if there is any
     info: InfoKeys = ()  # the numbers to read from each step's `info`
+    contract: Contract | None = None  # if it must not be made in this process, even to read it
     _lengths: dict[int, int | None] = field(default_factory=dict)
 
     @classmethod
@@ -152,6 +154,7 @@ class Environment:
             backend="gymnasium" if self.backend == "compiled" else self.backend,
             shared_process=shared_process,
             info=self.info,
+            known=self.contract,
         )
         if self.max_default_envs and (num_envs > 1 or shared_process):
             name = self.source.name

@@ -78,7 +78,7 @@ class Check(Result):
             limit = f"{self.task.time_limit:,} steps" if self.task.time_limit else "none declared"
             rows += [("action masks", self.masks), ("time limit", limit)]
         if self.episodes:
-            total, length, terminated, truncated = np.array(self.episodes).T
+            total, length, terminated, truncated = np.array([e[:4] for e in self.episodes]).T
             played = (
                 f"{len(total)} episodes, {terminated.sum():.0f} terminated and "
                 f"{truncated.sum():.0f} truncated; mean return {total.mean():.4g}, "

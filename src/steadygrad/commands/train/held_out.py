@@ -39,26 +39,19 @@ def with_held_out(
 
 def _kept_apart(held_out: Environment, training: Environment) -> Environment:
     """A class or module that keeps its data in one place would leak one task's into the other."""
-    pair = training, held_out
-    if held_out.max_default_envs or any(e.source.id or e.compiled or e.vector_size for e in pair):
+    if any(e.source.id or e.compiled or e.vector_size for e in (training, held_out)):
         return held_out
-    if interferes(training.source, held_out.source) or interferes(held_out.source, training.source):
-        if training.workers == 0 or not _can_be_sent(held_out):
-            raise InputError(
-                "The tasks of training and evaluation share state, so they need processes of "
-                "their own. Leave out --workers 0, and make objects inside the factory."
-            )
-        return replace(held_out, sharing=Sharing.STATE)
-    # A short trial cannot show everything.
-    apart = training.workers is None and _can_be_sent(held_out)
-    return replace(held_out, workers=1) if apart else held_out
-
-
-def _can_be_sent(environment: Environment) -> bool:
-    """Whether a worker process can make it."""
-    with suppress(InputError, RunError), replace(environment, workers=1).simulator(1, 0, 1):
-        return True
-    return False
+    if training.workers != 0:
+        apart = replace(held_out, workers=held_out.workers or 1)
+        with suppress(InputError, RunError), apart.simulator(1, 0, 1) as simulator:
+            return replace(apart, contract=simulator.contract)
+    pair = training.source, held_out.source
+    if not held_out.max_default_envs and (interferes(*pair) or interferes(*reversed(pair))):
+        raise InputError(
+            "The tasks of training and evaluation share state, so they need processes of their "
+            "own. Leave out --workers 0, and make any objects inside the factory."
+        )
+    return held_out
 
 
 def check_can_evaluate(plan: EvaluationPlan, training: Environment) -> None:

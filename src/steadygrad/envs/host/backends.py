@@ -40,12 +40,14 @@ def open_simulator(
     backend: HostBackend = "gymnasium",
     shared_process: bool = False,
     info: InfoKeys = (),
+    known: Contract | None = None,
 ) -> Simulator:
     """Open `num_envs` environments, to run in the fastest way for `expected_steps` steps in all.
 
     `workers` is 0 to stay in this process, or None to decide by timing; the results are the same
     bits either way. `shared_process` says that other threads here compete for the GIL. `timeout`
     limits one step in a worker. A vector environment brings its own number of environments.
+    With workers and a `known` contract, no environment is made in this process.
     """
     if num_envs < 1 or (workers or 0) < 0:
         raise InputError(f"Cannot run {num_envs} environments on {workers or 0} workers.")
@@ -64,6 +66,8 @@ def open_simulator(
     if source.protocol and backend == "gymnasium":
         return VectorAdapter(source.make(num_envs=num_envs, threads=cores), info)
     automatic = workers is None
+    if known and workers:
+        return _open_workers(source, known, num_envs, workers, timeout)
 
     # A probe is read, timed and thrown away, so the real environments are untouched by the choice.
     with ExitStack() as cleanup:
@@ -81,16 +85,22 @@ def open_simulator(
     if backend == "envpool":
         return EnvPool(str(source.id), contract, num_envs, threads=cores)
     if workers:
-        from steadygrad.envs.host.workers import Workers  # it cannot be imported on Windows
-
         # Refuse a factory that always returns one object: in a worker, it would look new.
         claim(source.make()).close()
         try:
-            return Workers(source, contract, num_envs, min(workers, num_envs), timeout)
+            return _open_workers(source, contract, num_envs, workers, timeout)
         except InputError, RunError:
             if not automatic:
                 raise
     return InProcess.make(source, contract, Buffers.allocate(contract, num_envs))
+
+
+def _open_workers(
+    source: EnvSource, contract: Contract, num_envs: int, workers: int, timeout: float
+) -> Simulator:
+    from steadygrad.envs.host.workers import Workers  # it cannot be imported on Windows
+
+    return Workers(source, contract, num_envs, min(workers, num_envs), timeout)
 
 
 def choose_workers(

@@ -43,8 +43,9 @@ class PackedSpec(NamedTuple):
 
 
 def _portable(environment: Environment) -> Environment:
-    """With no worker processes, unless the environments share state and so need one each."""
-    return replace(environment, code=(), workers=None if environment.max_default_envs else 0)
+    """With no worker processes, unless the environments may share state."""
+    workers = 1 if environment.contract else None if environment.max_default_envs else 0
+    return replace(environment, code=(), workers=workers)
 
 
 def train(
