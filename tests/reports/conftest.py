@@ -31,3 +31,16 @@ def recipe(history):
     return lambda label, levels, **fields: [
         history(label, seed, level, **fields) for seed, level in enumerate(levels)
     ]
+
+
+@pytest.fixture(scope="session")
+def scored(history):
+    """Makes a seed for each score, which is also its return in training if it learns."""
+
+    def make(label, scores, learns=True, **fields):
+        return [
+            history(label, seed, score if learns else [], score=score, learns=learns, **fields)
+            for seed, score in enumerate(map(float, scores))
+        ]
+
+    return make

@@ -29,9 +29,10 @@ def test_overlapping_seeds_cannot_be_told_apart(recipe):
     verdict = Comparison.from_histories(
         recipe("a", [100, 200, 300]) + recipe("b", [150, 250, 350])
     ).verdict
-    assert "cannot tell" in verdict
-    assert "about 64 seeds each" in verdict
-    assert " beats " not in verdict
+    assert verdict == (
+        "b has the highest final return, 250.0, but cannot be told from a. "
+        "To settle it, run about 79 seeds."
+    )
 
 
 def test_faster_learners_win_on_area_though_all_end_at_500(history):
@@ -42,18 +43,20 @@ def test_faster_learners_win_on_area_though_all_end_at_500(history):
     comparison = Comparison.from_histories(
         [learner(k, s, v) for k, v in delays.items() for s in range(5)]
     )
-    area, _, final, *_ = comparison.paragraphs
-    assert re.fullmatch(r"On area under the curve, mean .* and value .* each beat none\.", area)
-    assert "their means are equal" in final
+    assert comparison.verdict == (
+        "mean, value and none tie at a final return of 500.0. "
+        "By AUC, mean and value learn faster than none."
+    )
+    assert [row[0] for row in comparison.table().rows] == ["mean", "value", "none"]
     assert [row.name for row in comparison.rows] == list(delays)
     assert comparison.to_json()["differences"][0]["difference"] == pytest.approx(0.4 * 480)
 
 
 def test_many_recipes_keep_the_verdict_short(recipe):
     verdict = Comparison.from_histories(
-        [h for i in range(8) for h in recipe(f"k{i}", [i, i + 0.01])]
+        [h for i in range(20) for h in recipe(f"ppo:k={i}", [i, i + 0.01, i + 0.02])]
     ).verdict
-    assert verdict.count("each beat k0") == verdict.count("21 more pairs have a leader") == 2
+    assert verdict == "k=19 is best: its final return of 19.0 clearly beats 19 other recipes."
 
 
 @pytest.mark.parametrize(("seeds", "finding"), [(2, "suggestive"), (5, "clear")])
@@ -70,7 +73,7 @@ def test_equal_recipes_rarely_get_a_winner_though_single_intervals_often_give_on
         )
         for levels in np.random.default_rng(0).normal(size=(150, 5, 5))
     ]
-    assert np.mean([" beat" in trial.verdict for trial in trials]) < 0.08
+    assert np.mean([bool(re.search("beats (?!none)", t.verdict)) for t in trials]) < 0.08
     assert np.mean([any(d.gap.ci[0] > 0 for d in trial.differences) for trial in trials]) > 0.15
 
 
@@ -121,7 +124,7 @@ def test_scores_rank_the_recipes_and_the_training_return_stays_beside_them(histo
     histories = seeds("slow to show", 100, 900) + seeds("quick to show", 800, 850)
     comparison = Comparison.from_histories(histories)
     assert [(row.mean, row.final.mean) for row in comparison.rows] == [(901, 101), (851, 801)]
-    assert comparison.paragraphs[0].startswith("On score, slow to show (+50.0")
+    assert comparison.verdict.startswith("slow to show is best: its score of 901.0 clearly")
     unscored = Comparison.from_histories([*histories, history("log", 0, 5)])
     assert unscored.rows[0].mean == 101 and "have no score" in unscored.verdict
 
@@ -137,8 +140,9 @@ def test_a_curve_shows_only_what_was_measured(history):
         return replace(history("a", number, returns, 1000, "steps"), steps=np.array(steps))
 
     histories = [seed(0, [320, 640, 960], [1, 2, 6]), seed(1, [400, 500, 980], [3, 4, 8])]
-    (line,) = Comparison.from_histories(histories).figure().axes[0].lines
+    line, *each_seed = Comparison.from_histories(histories).plot().axes[0].lines
     assert line.get_xydata().tolist() == [[360, 2], [570, 3], [970, 7]]
+    assert [own.get_ydata().tolist() for own in each_seed] == [[1, 2, 6], [3, 4, 8]]
 
 
 def test_no_finished_episodes_give_nulls_and_still_a_report(history, tmp_path):
@@ -151,7 +155,9 @@ def test_no_finished_episodes_give_nulls_and_still_a_report(history, tmp_path):
     assert "no finished episode" in comparison.verdict
 
 
-@pytest.mark.parametrize("other", [{"env": "B"}, {"budget": 200}, {"unit": "steps"}])
+@pytest.mark.parametrize(
+    "other", [{"env": "B"}, {"budget": 200}, {"unit": "steps"}, {"eval_env": "B"}]
+)
 def test_unlike_runs_are_neither_pooled_nor_compared(recipe, other):
     comparison = Comparison.from_histories(
         recipe("a", [1, 2], env="A") + recipe("a", [8, 9], **{"env": "A"} | other)
@@ -159,7 +165,7 @@ def test_unlike_runs_are_neither_pooled_nor_compared(recipe, other):
     assert len({row.name for row in comparison.rows}) == 2
     assert not comparison.differences
     assert "only if they share" in comparison.verdict
-    assert len(comparison.figure().subfigs) == 2
+    assert len(comparison.plot().subfigs) == 2
 
 
 def test_a_repeated_seed_is_no_new_evidence(recipe):
@@ -183,7 +189,7 @@ def test_saved_files_keep_hostile_labels_as_text(recipe, tmp_path):
     assert not re.search(r'<b>|<i>|<script|(src|href)="(?!data:)', page)
     rows = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
     assert [row["name"] for row in rows] == ["<b>", r"$\nope$", "'=1+1", "_x"]
-    drawn = {text.get_text() for text in comparison.figure().findobj(Text)}
+    drawn = {text.get_text() for text in comparison.plot().findobj(Text)}
     assert {r"\$\nope\$  (2 seeds)", "_x  (2 seeds)"} <= drawn
 
 

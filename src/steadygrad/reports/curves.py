@@ -55,13 +55,15 @@ def seed_results(histories: Sequence[History]) -> list[SeedResult]:
     """The results of each seed of one environment and budget, finished or not."""
     means = [_slice_means(history) for history in histories]
     lows = [float(np.nanmin(m)) for m in means if not np.isnan(m).all()]
-    worst = min(lows + [h.score for h in histories if h.score is not None], default=None)
+    scores = [h.score for h in histories if h.learns and h.score is not None]
+    worst = min(lows + scores, default=None)
     return [_result(history, m, worst) for history, m in zip(histories, means, strict=True)]
 
 
 def is_penalised(history: History) -> bool:
     """Whether the seed left no working policy, and so gets the worst return that any seed saw."""
-    return history.status == "diverged" or (history.status == "failed" and not history.returns.size)
+    failed_at_once = history.status == "failed" and not history.returns.size
+    return history.learns and (history.status == "diverged" or failed_at_once)
 
 
 def _result(

@@ -1,5 +1,6 @@
 """Group seeds by recipe, environment and budget, so that only like is compared with like."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,27 +13,32 @@ from steadygrad.reports.curves import SeedResult, seed_results
 from steadygrad.reports.statistics import Summary
 from steadygrad.runs.history import Budget, History
 
+Metric = Literal["score", "final"]
+
 
 @dataclass(frozen=True)
 class Conditions:
-    """The environment and budget, which two groups must share to be compared."""
+    """The environments and budget, which two groups must share to be compared."""
 
     env: str | None
     budget: Budget
+    eval_env: str | None
 
     def __str__(self) -> str:
         budget = f"{self.budget.amount:,} {self.budget.unit}"
-        return f"{self.env}, {budget}" if self.env else budget
+        held_out = self.eval_env and f"scored on {self.eval_env}"
+        return ", ".join(filter(None, (self.env, budget, held_out)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SeedGroup:
     """The seeds of one recipe. `mean`, `sd`, `ci` and `per_seed` are of its `metric`."""
 
-    name: str
+    name: str  # unique in a report
+    label: str  # unique among the groups of these conditions
     conditions: Conditions
     seeds: Sequence[SeedResult]
-    metric: Literal["score", "final"]  # the score, if all that it is compared with has one
+    metric: Metric
 
     @cached_property
     def score(self) -> Summary:
@@ -49,6 +55,21 @@ class SeedGroup:
     @cached_property
     def auc(self) -> Summary:
         return Summary.from_values([seed.auc for seed in self.seeds])
+
+    @property
+    def learns(self) -> bool:
+        return self.seeds[0].history.learns
+
+    @property
+    def best_scores(self) -> list[float | None]:
+        return [seed.history.best_score for seed in self.seeds]
+
+    @cached_property
+    def info(self) -> dict[str, list[float | None]]:
+        """Each seed's mean of each number from `info`; None where it is missing or not finite."""
+        found = [seed.history.info for seed in self.seeds]
+        finite = [{k: float(v) for k, v in info.items() if math.isfinite(v)} for info in found]
+        return {key: [each.get(key) for each in finite] for info in found for key in info}
 
     @property
     def n(self) -> int:
@@ -98,48 +119,69 @@ def by_conditions(groups: Sequence[SeedGroup]) -> dict[Conditions, list[SeedGrou
     return comparable
 
 
+def ranked(groups: Sequence[SeedGroup]) -> list[SeedGroup]:
+    """Best first, with ties broken by the area under the curve."""
+
+    def means(group: SeedGroup) -> list[float]:
+        return [-math.inf if mean is None else mean for mean in (group.mean, group.auc.mean)]
+
+    return sorted(groups, key=means, reverse=True)
+
+
 def group_seeds(histories: Sequence[History]) -> tuple[list[SeedGroup], list[str]]:
     """The groups in first-seen order, and a note on each assumption made to form them."""
     notes: list[str] = []
     named_envs = {history.env for history in histories if history.env}
     only_env = next(iter(named_envs)) if len(named_envs) == 1 else None
 
-    entries: dict[tuple[str, Conditions], list[History]] = {}
-    for name, runs in _named_groups([_finite(h, notes) for h in histories], notes):
+    entries: dict[tuple[str, str, Conditions], list[History]] = {}
+    for name, label, runs in _named_groups([_finite(h, notes) for h in histories], notes):
         if only_env and not runs[0].env:
             notes.append(f"{name} does not name its environment; it is taken to be {only_env}.")
-        entries[name, Conditions(runs[0].env or only_env, runs[0].budget)] = runs
+        conditions = Conditions(runs[0].env or only_env, runs[0].budget, runs[0].eval_env)
+        taken = any(key[1:] == (label, conditions) for key in entries)
+        entries[name, name if taken else label, conditions] = runs
 
-    groups: dict[tuple[str, Conditions], SeedGroup] = {}
-    for conditions in {conditions for _, conditions in entries}:
-        comparable = {key: runs for key, runs in entries.items() if key[1] == conditions}
+    groups = {}
+    for conditions in dict.fromkeys(conditions for *_, conditions in entries):
+        comparable = {key: runs for key, runs in entries.items() if key[2] == conditions}
         seeds = seed_results([run for runs in comparable.values() for run in runs])
-        scored = [seed.history for seed in seeds if seed.history.score is not None]
-        lacking = sum(seed.score is None for seed in seeds)
-        if scored and lacking:
-            notes.append(
-                f"{lacking} of {len(seeds)} runs on {conditions} have no score, so all are judged "
-                "by their final return in training."
-            )
-        metric: Literal["score", "final"] = "score" if scored and not lacking else "final"
-        each = iter(seeds)
+        metric, each = _metric(seeds, conditions, notes), iter(seeds)
         for key, runs in comparable.items():
-            groups[key] = SeedGroup(*key, [next(each) for _ in runs], metric)
+            own = [next(each) for _ in runs]
+            groups[key] = SeedGroup(*key, own, metric if runs[0].learns else "score")
     return [groups[key] for key in entries], notes
+
+
+def _metric(seeds: Sequence[SeedResult], conditions: Conditions, notes: list[str]) -> Metric:
+    """What the recipes are judged by: the score, if every seed that trained has one."""
+    trained = [seed for seed in seeds if seed.history.learns]
+    lacking = sum(seed.score is None for seed in trained)
+    if lacking and any(seed.history.score is not None for seed in seeds):
+        notes.append(
+            f"{lacking} of {len(trained)} runs on {conditions} have no score, so all are judged "
+            "by their final return in training."
+        )
+        if len(trained) < len(seeds):
+            notes.append("A row that does not learn has only a score, so it is not compared.")
+    scored = any(seed.history.score is not None for seed in trained)
+    return "score" if scored and not lacking else "final"
 
 
 def _named_groups(
     histories: Sequence[History], notes: list[str]
-) -> Iterator[tuple[str, list[History]]]:
-    """Seeds that may be pooled, under a name that tells them from others of the same label."""
+) -> Iterator[tuple[str, str, list[History]]]:
+    """Seeds that may be pooled, after their name and their label."""
     groups = defaultdict(list)
     for history in histories:
-        groups[history.label, Conditions(history.env, history.budget)].append(history)
+        conditions = Conditions(history.env, history.budget, history.eval_env)
+        groups[history.label, conditions].append(history)
     uses = Counter(label for label, _ in groups)
     for (label, conditions), runs in groups.items():
         name = label if uses[label] == 1 else f"{label} ({conditions})"
         for repeat, distinct in enumerate(_distinct_seeds(name, runs, notes), start=1):
-            yield (name if repeat == 1 else f"{name} (run {repeat})"), distinct
+            suffix = "" if repeat == 1 else f" (run {repeat})"
+            yield name + suffix, label + suffix, distinct
 
 
 def _distinct_seeds(name: str, runs: list[History], notes: list[str]) -> list[list[History]]:

@@ -10,6 +10,7 @@ from scipy.special import ndtri, stdtr, stdtrit
 
 ALPHA = 0.05
 POWER = 0.8
+FEWEST_SEEDS = 5  # that is ever suggested
 
 Interval = tuple[float, float]
 
@@ -53,18 +54,22 @@ class Gap:
     difference: float
     ci: Interval
     p: float
-    seeds_needed: int | None  # in each group, to show a gap of this size; None for a gap of zero
+    seeds_needed: int | None  # in each group, to show a gap of this size; None for no gap
 
 
-def welch(first: Summary, second: Summary) -> Gap:
-    """Welch's t interval and test, which let the two groups differ in variance and in seeds."""
+def welch(first: Summary, second: Summary, tests: int = 1) -> Gap:
+    """Welch's t interval and test, which let the two groups differ in variance and in seeds.
+
+    The number of `tests` made together changes only the seeds needed.
+    """
     assert first.mean is not None and first.sd is not None
     assert second.mean is not None and second.sd is not None
     difference = first.mean - second.mean
     if _is_rounding(difference, first.mean):
         difference = 0.0
     spread = math.hypot(first.sd, second.sd)
-    needed = _seeds_needed(spread / difference, min(first.n, second.n)) if difference else None
+    so_far = min(first.n, second.n)
+    needed = _seeds_needed(spread / difference, so_far, ALPHA / tests) if difference else None
     if spread == 0:
         # A t test would be certain after two seeds. The exact permutation test is not.
         p = 2 / math.comb(first.n + second.n, first.n) if difference else 1.0
@@ -87,10 +92,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(adjusted, 1).tolist()
 
 
-def _seeds_needed(spread_over_gap: float, seeds_so_far: int) -> int:
-    """n = (z_{1-α/2} + z_power)² (σ₁² + σ₂²) / gap², and one more because σ is estimated."""
-    normal = ((ndtri(1 - ALPHA / 2) + ndtri(POWER)) * spread_over_gap) ** 2
-    return max(math.ceil(normal), seeds_so_far) + 1
+def _seeds_needed(spread_over_gap: float, seeds_so_far: int, alpha: float) -> int:
+    """n = (z_{1-α/2} + z_power)² (σ₁² + σ₂²) / gap², and z²/4 more because σ is estimated."""
+    z = ndtri(1 - alpha / 2)
+    normal = ((z + ndtri(POWER)) * spread_over_gap) ** 2
+    return max(math.ceil(normal) + math.ceil(z**2 / 4), seeds_so_far + 1, FEWEST_SEEDS)
 
 
 def _is_rounding(difference: float, size: float) -> bool:

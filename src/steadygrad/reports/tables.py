@@ -1,5 +1,6 @@
 """One table for the terminal, Markdown, CSV and HTML. Its strings stay text in all four."""
 
+import base64
 import csv
 import io
 import math
@@ -9,13 +10,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import rich.box
 import rich.table
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.text import Text
+
+from steadygrad.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Cell = str | int | float | None
 
@@ -43,6 +49,14 @@ def format_cell(value: Cell) -> str:
     return f"{value:.1f}" if size >= 9.995 else f"{value:#.3g}"
 
 
+def format_interval(interval: tuple[float, float] | None) -> str | None:
+    return " to ".join(map(format_cell, interval)) if interval else None
+
+
+def data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
 @dataclass(frozen=True)
 class Table:
     """Rows of values, each named by its first cell, with sentences to print beneath."""
@@ -52,12 +66,15 @@ class Table:
     title: str = ""
     notes: Sequence[str] = ()
     prose: bool = False  # the last column holds sentences, which wrap
+    lead: str = ""  # what the table shows, printed above it
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         if self.title:
             yield Text(format_cell(self.title), style="bold")
+        if self.lead:
+            yield Text(f"\n{format_cell(self.lead)}")
         for block, indices in enumerate(self._blocks(options.max_width)):
-            if block or self.title:
+            if block or self.title or self.lead:
                 yield Text()
             yield self._rich_block(indices, options.max_width)
         for note in self.notes:
@@ -73,8 +90,9 @@ class Table:
         header, *body = (map(_markdown_text, row) for row in (self.columns, *self.rows))
         rule = ("--:" if self._is_numeric(i) else ":--" for i in range(len(self.columns)))
         grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
-        title = [f"### {_markdown_text(self.title)}"] if self.title else []
-        return "\n\n".join([*title, grid, *map(_markdown_text, self.notes)]) + "\n"
+        title = self.title and f"### {_markdown_text(self.title)}"
+        parts = title, _markdown_text(self.lead), grid, *map(_markdown_text, self.notes)
+        return "\n\n".join(filter(None, parts)) + "\n"
 
     def csv(self) -> str:
         """The header and the rows alone, with numbers at full precision."""
@@ -94,12 +112,13 @@ class Table:
             )
             return f"<tr>{''.join(cells)}</tr>\n"
 
-        caption = f"<caption>{_html_text(self.title)}</caption>" if self.title else ""
+        title = self.title and f"<h3>{_html_text(self.title)}</h3>"
+        lead = self.lead and f'<p class="lead">{_html_text(self.lead)}</p>'
         body = "".join(line("td", row) for row in self.rows)
         notes = "".join(f"\n<p>{_html_text(note)}</p>" for note in self.notes)
         # The two classes stop a notebook's MathJax from typesetting a label such as $x$.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><table>{caption}\n'
+            f'<div class="tex2jax_ignore mathjax_ignore">{title}{lead}<table>\n'
             f"<thead>{line('th', self.columns)}</thead>\n<tbody>{body}</tbody></table>{notes}</div>"
         )
 
@@ -147,7 +166,10 @@ class Table:
 
 
 class Result(ABC):
-    """What a command returns. It prints as a table, in a terminal or a notebook."""
+    """What a command returns. It prints as a table, in a terminal or a notebook.
+
+    A result with a picture defines `plot()`, and a notebook shows that figure under the tables.
+    """
 
     failed = False  # whether some of the work failed, which the exit status then says
 
@@ -160,6 +182,11 @@ class Result(ABC):
     def tables(self) -> list[Table]:
         return [self.table()]
 
+    @classmethod
+    def across_envs(cls, results: Sequence[Self]) -> Any:
+        """A result that sums up those of several environments, if this kind has one."""
+        return None
+
     def __repr__(self) -> str:
         return "\n\n".join(map(str, self.tables()))
 
@@ -167,7 +194,16 @@ class Result(ABC):
         return Group(*[part for table in self.tables() for part in (Text(), table)][1:])
 
     def _repr_html_(self) -> str:
-        return "\n".join(table.html() for table in self.tables())
+        return "\n".join([*(table.html() for table in self.tables()), self._picture_html()])
+
+    def _picture_html(self) -> str:
+        from steadygrad.reports.plots import png_bytes, screen_width
+
+        if not hasattr(self, "plot"):
+            return ""
+        figure = self.plot()
+        source, width = data_url(png_bytes(figure), "image/png"), screen_width(figure)
+        return f'<img src="{source}" width="{width}" style="max-width:100%" alt="A plot">'
 
 
 @dataclass(repr=False)
@@ -177,7 +213,9 @@ class ResultsByEnv(Result):
     each: dict[str, Any]
 
     def __post_init__(self) -> None:
-        self.failed = any(result.failed for result in self.each.values())
+        results = list(self.each.values())
+        self.failed = any(result.failed for result in results)
+        self.overall = results[0].across_envs(results)
 
     def table(self) -> Table:
         """Every environment's rows in one table. A column that one lacks is empty there."""
@@ -188,14 +226,33 @@ class ResultsByEnv(Result):
             for env, table in tables.items()
             for row in table.rows
         ]
-        notes = [f"{env}: {note}" for env, table in tables.items() for note in table.notes]
+        notes = [
+            f"{env}: {note}"
+            for env, table in tables.items()
+            for note in filter(None, (table.lead, *table.notes))
+        ]
         return Table(["environment", *columns], rows, notes=notes)
 
     def tables(self) -> list[Table]:
+        if self.overall:
+            return self.overall.tables()
         return [table for result in self.each.values() for table in result.tables()]
 
+    def plot(self) -> Figure:
+        """The recipes over all the environments."""
+        if not self.overall:
+            raise InputError("These results share no plot. Use .each[ENV].plot() for one of them.")
+        return self.overall.plot()
+
     def to_json(self) -> dict[str, Any]:
-        return {"each": {env: result.to_json() for env, result in self.each.items()}}
+        each = {env: result.to_json() for env, result in self.each.items()}
+        overall = self.overall.to_json() if self.overall else {}
+        shared = {key: overall[key] for key in ("aggregate", "verdict", "files") if key in overall}
+        return {"each": each} | shared
+
+    def _repr_html_(self) -> str:
+        shown = [self.overall] if self.overall else self.each.values()
+        return "\n".join(result._repr_html_() for result in shown)
 
 
 def _html_text(value: Cell) -> str:

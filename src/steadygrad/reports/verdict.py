@@ -1,177 +1,173 @@
-"""Which recipe beats which, and how to say so without claiming more than the seeds show."""
+"""Which recipe is best, in a few sentences that claim no more than the corrected tests show."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from steadygrad.reports.curves import SeedResult, is_penalised
-from steadygrad.reports.seed_groups import SeedGroup, by_conditions
-from steadygrad.reports.statistics import ALPHA, Gap, holm, welch
-from steadygrad.reports.tables import format_cell
+from steadygrad.reports.differences import Difference, Finding, Pairs, can_be_judged
+from steadygrad.reports.seed_groups import SeedGroup, ranked
+from steadygrad.reports.statistics import FEWEST_SEEDS
+from steadygrad.reports.tables import format_cell, format_interval
 
 METRICS = {"score": "score", "auc": "area under the curve", "final": "final return"}
-VERBS = {
-    "clear": ("beats", "each beat"),
-    "suggestive": ("is probably ahead of", "are each probably ahead of"),
-}
 EVENTS = {"finished": "ran to the end", "unfinished": "stopped early"}
-MOST_WINS_LISTED = 10
-MOST_OPEN_PAIRS_LISTED = 2
+AHEAD = {"clear": "beats", "suggestive": "is probably ahead of"}
+BEHIND = {"clear": "loses to", "suggestive": "is probably behind"}
+UNDECIDED = "cannot be told from"
+MOST_NAMES = 3  # in one list; more are only counted
 MOST_SEEDS = 1000  # that the verdict suggests
 
 
-@dataclass(frozen=True)
-class Difference:
-    """Two groups of seeds on one metric. The gap is the leader's mean minus the trailer's."""
-
-    metric: str
-    leader: str
-    trailer: str
-    gap: Gap
-    adjusted_p: float
-
-    @property
-    def finding(self) -> Literal["clear", "suggestive", "open"]:
-        if self.adjusted_p < ALPHA:
-            return "clear"
-        return "suggestive" if self.gap.ci[0] > 0 else "open"
-
-
-def pairwise_differences(groups: Sequence[SeedGroup]) -> list[Difference]:
-    """Every pair that can be judged, on both metrics, corrected for their number."""
-    tests = []
-    for comparable in by_conditions([group for group in groups if _can_be_judged(group)]).values():
-        for metric in _metrics(comparable):
-            for pair in combinations(comparable, 2):
-                leader, trailer = sorted(pair, key=lambda group: -getattr(group, metric).mean)
-                gap = welch(getattr(leader, metric), getattr(trailer, metric))
-                tests.append((metric, leader.name, trailer.name, gap))
-    adjusted = holm([gap.p for *_, gap in tests])
-    return [Difference(*test, p) for test, p in zip(tests, adjusted, strict=True)]
-
-
-def verdict(groups: Sequence[SeedGroup], differences: Sequence[Difference]) -> Iterator[str]:
-    """The verdict, a paragraph at a time."""
-    if len(conditions := by_conditions(groups)) > 1:
-        terms = "; ".join(map(str, conditions))
-        yield f"Rows are compared only if they share an environment and a budget. Here: {terms}."
-    if len(groups) == 1 and _can_be_judged(groups[0]):
-        yield _single_recipe(groups[0])
-    for metric, words in METRICS.items():
-        pairs = [pair for pair in differences if pair.metric == metric]
-        wins = _wins([pair for pair in pairs if pair.finding != "open"])
-        ties = _ties([pair for pair in pairs if pair.finding == "open"])
-        findings = filter(None, ("; ".join(wins), "; ".join(ties)))
-        for opening, finding in zip(("On", "Also on"), findings, strict=False):
-            yield f"{opening} {words}, {finding}."
-    if differences:
-        ending = "."
-        if any(pair.finding == "suggestive" for pair in differences):
-            ending = '; "probably" has an interval above 0, but does not survive that.'
-        yield (
-            "Brackets give the lead and its 95% interval, with the seed as the unit. "
-            f'"Beats" allows for all {len(differences)} comparisons made (Holm\'s method){ending}'
+def verdict(groups: Sequence[SeedGroup], pairs: Pairs) -> str:
+    """The verdict on groups that share their conditions."""
+    groups = _with_short_labels(groups)
+    judged = [group for group in ranked(groups) if can_be_judged(group)]
+    sentences = []
+    if recipes := [group for group in judged if group.learns] or judged:
+        best, *rivals = recipes
+        against = {group: pair for group in judged if (pair := pairs.between(best, group))}
+        verbs = {g: verb(pair.finding, pair.leader == best.name) for g, pair in against.items()}
+        tied = [group for group in rivals if not against[group].gap.difference]
+        opening = _on_best(best, tied, {g.label: verbs[g] for g in rivals if g not in tied})
+        if rivals and any(group.learns and group not in judged for group in groups):
+            opening = f"Of those that can be judged, {opening}"
+        sentences.append(opening)
+        if fixed := {group.label: verbs[group] for group in verbs if group not in rivals}:
+            sentences.append(f"{best.label if tied else 'It'} {standing(fixed, 'rules')}.")
+        undecided = {group: pair for group, pair in against.items() if pair.finding != "clear"}
+        sentences += _on_undecided(best, undecided, pairs, named=len(against) > 1)
+    if lone := [group.label for group in groups if group.n == 1]:
+        sentences.append(
+            f"One seed gives no interval, so nothing is concluded about {_names(lone)}. "
+            f"Run {FEWEST_SEEDS} seeds or more."
         )
-    if lone := [group.name for group in groups if group.n == 1]:
-        yield (
-            f"One seed gives no interval, so nothing is concluded about {_listed(lone)}. "
-            "Run 5 seeds or more."
-        )
+    return " ".join(sentences)
+
+
+def verb(finding: Finding, leads: bool) -> str:
+    return (AHEAD if leads else BEHIND).get(finding, UNDECIDED)
+
+
+def standing(verbs: Mapping[str, str], noun: str = "recipes") -> str:
+    """From each rival's verb: "beats a and b, but cannot be told from c"."""
+    if len(verbs) > MOST_NAMES:
+        beaten = list(verbs.values()).count(AHEAD["clear"])
+        share = "all" if beaten == len(verbs) else f"{beaten or 'none'} of"
+        return f"clearly beats {share} the other {len(verbs)} {noun}"
+
+    def clauses(*order: str) -> str:
+        rivals = {each: [label for label in verbs if verbs[label] == each] for each in order}
+        return " and ".join(f"{each} {listed(rivals[each])}" for each in order if rivals[each])
+
+    parts = clauses(*AHEAD.values()), clauses(UNDECIDED, *BEHIND.values())
+    return ", but ".join(filter(None, parts))
+
+
+def _with_short_labels(groups: Sequence[SeedGroup]) -> Sequence[SeedGroup]:
+    """If all the recipes are settings of one named recipe, their settings alone."""
+    parts = {group: group.label.partition(":") for group in groups if group.learns}
+    one_name = len(parts) > 1 and len({name for name, _, _ in parts.values()}) == 1
+    if one_name and all("=" in settings for _, _, settings in parts.values()):
+        return [replace(g, label=parts[g][2]) if g.learns else g for g in groups]
+    return groups
+
+
+def _on_best(best: SeedGroup, tied: Sequence[SeedGroup], verbs: Mapping[str, str]) -> str:
+    metric, mean = METRICS[best.metric], format_cell(best.mean)
+    if tied:
+        tie = f"{_names([group.label for group in (best, *tied)])} tie at a {metric} of {mean}"
+        return f"{tie}; {best.label} {standing(verbs)}." if verbs else f"{tie}."
+    if not verbs:
+        interval = f"95% interval {format_interval(best.ci)}"
+        return f"{best.label} has a {metric} of {mean} over {best.n} seeds ({interval})."
+    if set(verbs.values()) == {AHEAD["clear"]}:
+        beaten = _names(list(verbs), "other recipes")
+        return f"{best.label} is best: its {metric} of {mean} clearly beats {beaten}."
+    rivals = standing(verbs)
+    joint = "but" if rivals.startswith((UNDECIDED, "clearly beats none")) else "and"
+    return f"{best.label} has the highest {metric}, {mean}, {joint} {rivals}."
+
+
+def _on_undecided(
+    best: SeedGroup, undecided: Mapping[SeedGroup, Difference], pairs: Pairs, named: bool
+) -> Iterator[str]:
+    """Who learns faster among the closest rivals, and unless that is clear, the seeds to run."""
+    close = [group for group in undecided if group.learns][:MOST_NAMES]
+    tests = [(best, g, pair) for g, pair in undecided.items() if g in close or not g.learns]
+    if close and pairs.between(best, close[0], "auc"):
+        fastest, *slower = by_area = sorted([best, *close], key=lambda g: -(g.auc.mean or 0))
+        if clear := _faster(by_area, pairs, "clear"):
+            yield clear
+            tests = [test for test in tests if test[1] not in close]
+        else:
+            yield from filter(None, [_faster(by_area, pairs, "suggestive")])
+            if not any(undecided[group].gap.difference for group in close):
+                tests += [
+                    (fastest, g, d) for g in slower if (d := pairs.between(fastest, g, "auc"))
+                ]
+    options = [(n, a.label, b.label, d.metric) for a, b, d in tests if (n := d.gap.seeds_needed)]
+    if options:
+        needed, first, second, metric = min(options)
+        on_area = metric == "auc"
+        question = "which learns faster" if on_area else "it"
+        if named:
+            question = f"{first} against {second}{' on AUC' if on_area else ''}"
+        if needed > MOST_SEEDS:
+            yield f"Even {MOST_SEEDS:,} seeds may not settle {question}."
+        else:
+            yield f"To settle {question}, run about {needed} seeds."
+
+
+def _faster(recipes: Sequence[SeedGroup], pairs: Pairs, finding: Finding) -> str:
+    """Those that the first leads on area with this finding, and all who lead each of them too."""
+
+    def leads(group: SeedGroup, other: SeedGroup) -> bool:
+        pair = pairs.between(group, other, "auc")
+        return pair is not None and (pair.leader, pair.finding) == (group.name, finding)
+
+    slow = [group for group in recipes if leads(recipes[0], group)]
+    if not slow:
+        return ""
+    fast = [group.label for group in recipes if all(leads(group, other) for other in slow)]
+    learn = "learns" if len(fast) == 1 else "learn"
+    hedge = "" if finding == "clear" else "probably "
+    return f"By AUC, {listed(fast)} {hedge}{learn} faster than {listed([g.label for g in slow])}."
+
+
+def caveats(groups: Sequence[SeedGroup]) -> Iterator[str]:
+    """A sentence for each way in which some seeds' results were not simply measured."""
+    affected = defaultdict(list)
     for group in groups:
-        yield from _caveats(group)
-
-
-def _metrics(comparable: Sequence[SeedGroup]) -> list[str]:
-    """The main metric, and the area under the curve if every seed ended an episode."""
-    has_area = all(group.auc.n == group.n for group in comparable)
-    return [m for m in METRICS if m == comparable[0].metric or (m == "auc" and has_area)]
-
-
-def _can_be_judged(group: SeedGroup) -> bool:
-    # Judging a recipe by only those seeds that have a score would favour the survivors.
-    return group.result.n == group.n > 1
-
-
-def _single_recipe(group: SeedGroup) -> str:
-    text = f"Over {group.n} seeds, {group.name} has a {METRICS[group.metric]} of "
-    text += f"{format_cell(group.mean)} (95% interval {format_interval(group.ci)})"
-    if (auc := group.auc).ci:
-        text += f" and an area under the curve of {format_cell(auc.mean)} "
-        text += f"({format_interval(auc.ci)})"
-    return f"{text}."
-
-
-def format_interval(interval: tuple[float, float] | None) -> str | None:
-    return " to ".join(map(format_cell, interval)) if interval else None
-
-
-def _wins(pairs: Sequence[Difference]) -> Iterator[str]:
-    """A clause for each recipe that trails, starting with the one that trails the most others."""
-    leads = defaultdict(list)
-    for pair in sorted(pairs, key=lambda pair: pair.gap.p):
-        leads[pair.trailer].append(pair)
-    for trailer, ahead in sorted(leads.items(), key=lambda item: -len(item[1])):
-        clauses = []
-        for finding, (one, several) in VERBS.items():
-            leaders = [f"{pair.leader} {_lead(pair)}" for pair in ahead if pair.finding == finding]
-            if leaders:
-                verb = one if len(leaders) == 1 else several
-                clauses.append(f"{_listed(leaders)} {verb} {trailer}")
-        yield "; ".join(clauses)
-        if len(pairs) > max(MOST_WINS_LISTED, len(ahead)):
-            yield f"{len(pairs) - len(ahead)} more pairs have a leader (see the table of pairs)"
-            return
-
-
-def _ties(pairs: Sequence[Difference]) -> list[str]:
-    nearest_first = sorted(pairs, key=lambda pair: pair.gap.p)
-    if len(pairs) <= MOST_OPEN_PAIRS_LISTED:
-        return list(map(_undecided, nearest_first))
-    others = f"they cannot tell the recipes apart in {len(pairs) - 1} more pairs"
-    return [_undecided(nearest_first[0]), others]
-
-
-def _undecided(pair: Difference) -> str:
-    needed = pair.gap.seeds_needed
-    claim = f"these seeds cannot tell {pair.leader} {_lead(pair)} and {pair.trailer} apart"
-    if needed is None:
-        return f"{claim}: their means are equal"
-    count = f"about {needed}" if needed <= MOST_SEEDS else f"over {MOST_SEEDS:,}"
-    return f"{claim}: that would take {count} seeds each, if the gap is real"
-
-
-def _lead(pair: Difference) -> str:
-    return f"(+{format_cell(pair.gap.difference)}; {format_interval(pair.gap.ci)})"
-
-
-def _caveats(group: SeedGroup) -> Iterator[str]:
-    seeds_by_caveat = defaultdict(list)
-    for seed in group.seeds:
-        if caveat := seed_caveat(seed, group.metric):
-            seeds_by_caveat[caveat].append(str(seed.history.seed))
-    for caveat, seeds in seeds_by_caveat.items():
-        noun = "seed" if len(seeds) == 1 else "seeds"
-        yield f"{group.name}: {len(seeds)} of {group.n} ({noun} {_listed(seeds)}) {caveat}."
+        seeds = defaultdict(list)
+        for seed in group.seeds:
+            seeds[seed_caveat(seed, group.metric)].append(str(seed.history.seed))
+        for caveat, found in seeds.items():
+            which = f"{'seed' if len(found) == 1 else 'seeds'} {listed(found)}"
+            affected[caveat].append(f"{group.name}, {len(found)} of {group.n} ({which})")
+    return (f"{'; '.join(rows)}: {caveat}." for caveat, rows in affected.items() if caveat)
 
 
 def seed_caveat(seed: SeedResult, metric: str) -> str | None:
     """What happened to a seed whose result was not simply measured, and how it is counted."""
     history = seed.history
     event = EVENTS.get(history.status, history.status)
-    if metric == "score" and not is_penalised(history):
+    if metric == "score" and seed.score is not None and not is_penalised(history):
         return None
     if seed.final is None:
         return f"{event} with no finished episode, so there is no score and the row is not judged"
     if is_penalised(history):
-        return f"{event}; counted, from then on, at the lowest return of any seed's curve or score"
+        return f"{event}, and counts from then on as the lowest return of any seed"
     if history.status != "finished":
-        return f"{event}; counted at the level last reached, so the result is provisional"
+        return f"{event}, and counts at the level last reached, so the result is provisional"
     if history.final_return is None:
-        return "ended no episode in the last tenth of the budget; counted at the level last reached"
+        return "ended no episode in the last tenth, and counts at the level last reached"
     return None
 
 
-def _listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def _names(labels: Sequence[str], noun: str = "recipes") -> str:
+    return listed(labels) if len(labels) <= MOST_NAMES else f"{len(labels)} {noun}"

@@ -10,7 +10,9 @@ from steadygrad.commands.watch.rendering import AtariCamera, Camera
 from steadygrad.commands.watch.video import MOST_FPS, Frame, write_video
 from steadygrad.envs.player import Episode, Episodes, acting, evaluation_rngs, steps_on_host
 from steadygrad.policies.policy import Policy
-from steadygrad.reports.tables import Result, Table
+from steadygrad.reports.tables import Result, Table, data_url
+
+MOST_INLINE_BYTES = 20 * 2**20  # a notebook stores what it shows
 
 
 @dataclass(repr=False, eq=False)
@@ -37,6 +39,16 @@ class Recording(Result):
         video = {"out": str(self.out), "frames": self.frames, "fps": self.fps}
         episodes = {"returns": self.returns, "lengths": self.lengths, "capped": self.capped}
         return video | episodes | {"greedy": self.greedy, "max_steps": self.cap}
+
+    def _picture_html(self) -> str:
+        if not self.out.is_file():
+            return ""
+        if self.out.stat().st_size > MOST_INLINE_BYTES:
+            return "<p>The file is too large to show here.</p>"
+        if self.out.suffix.lower() == ".gif":
+            return f'<img src="{data_url(self.out.read_bytes(), "image/gif")}" alt="The policy">'
+        source = data_url(self.out.read_bytes(), "video/mp4")
+        return f'<video src="{source}" controls autoplay loop muted></video>'
 
 
 def record(

@@ -8,11 +8,12 @@ from steadygrad.reports.tables import format_cell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, FigureBase
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 INK, MUTED, GRID = "#1F2328", "#59636E", "#E6E9ED"
+SCREEN_DPI = 90
 
 
 def colour(index: int) -> str:
@@ -31,11 +32,17 @@ def plain_label(label: str, width: int = 48) -> str:
 
 def new_figure(width: float = 9.0, height: float = 5.0) -> Figure:
     """An empty figure of this many inches. It needs no display, and pyplot never sees it."""
-    from matplotlib.figure import Figure
     from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+    from steadygrad.reports.plots.notebook_figure import NotebookFigure
+
     layout = ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.1)
-    return Figure(figsize=(width, height), dpi=160, layout=layout, facecolor="white")
+    return NotebookFigure(figsize=(width, height), dpi=160, layout=layout, facecolor="white")
+
+
+def heading(panel: "FigureBase", title: str) -> None:
+    text = plain_label(title, width=90)
+    panel.suptitle(text, x=0.012, ha="left", color=INK, fontsize=12, fontweight="bold")
 
 
 def style_axes(axes: "Axes", title: str = "", x_label: str = "", y_label: str = "") -> None:
@@ -48,6 +55,11 @@ def style_axes(axes: "Axes", title: str = "", x_label: str = "", y_label: str = 
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(MUTED)
     axes.tick_params(which="both", colors=MUTED, labelsize=9, left=False)
+
+
+def screen_width(figure: "Figure") -> int:
+    """In CSS pixels. The image has more, so that it stays sharp on a dense screen."""
+    return round(figure.get_figwidth() * SCREEN_DPI)
 
 
 def png_bytes(figure: "Figure") -> bytes:
