@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib.text import Text
 
 from steadygrad.errors import RunError
@@ -30,7 +32,7 @@ def test_overlapping_seeds_cannot_be_told_apart(recipe):
         recipe("a", [100, 200, 300]) + recipe("b", [150, 250, 350])
     ).verdict
     assert verdict == (
-        "b has the highest final return, 250.0, but cannot be told from a. "
+        "b has the highest final return, 250.0, but does not clearly beat a. "
         "To settle it, run about 79 seeds."
     )
 
@@ -56,14 +58,17 @@ def test_many_recipes_keep_the_verdict_short(recipe):
     verdict = Comparison.from_histories(
         [h for i in range(20) for h in recipe(f"ppo:k={i}", [i, i + 0.01, i + 0.02])]
     ).verdict
-    assert verdict == "k=19 is best: its final return of 19.0 clearly beats 19 other recipes."
+    assert (
+        verdict
+        == "k=19 is the best recipe: its final return of 19.0 clearly beats 19 other recipes."
+    )
 
 
 @pytest.mark.parametrize(("seeds", "finding"), [(2, "suggestive"), (5, "clear")])
 def test_no_variance_is_not_certainty(recipe, seeds, finding):
     comparison = Comparison.from_histories(recipe("a", [500] * seeds) + recipe("b", [9] * seeds))
     assert {pair.finding for pair in comparison.differences} == {finding}
-    assert ("probably ahead of b" in comparison.verdict) == (finding == "suggestive")
+    assert ("clearly beats b" in comparison.verdict) == (finding == "clear")
 
 
 def test_equal_recipes_rarely_get_a_winner_though_single_intervals_often_give_one(recipe):
@@ -124,7 +129,9 @@ def test_scores_rank_the_recipes_and_the_training_return_stays_beside_them(histo
     histories = seeds("slow to show", 100, 900) + seeds("quick to show", 800, 850)
     comparison = Comparison.from_histories(histories)
     assert [(row.mean, row.final.mean) for row in comparison.rows] == [(901, 101), (851, 801)]
-    assert comparison.verdict.startswith("slow to show is best: its score of 901.0 clearly")
+    assert comparison.verdict.startswith(
+        "slow to show is the best recipe: its score of 901.0 clearly"
+    )
     unscored = Comparison.from_histories([*histories, history("log", 0, 5)])
     assert unscored.rows[0].mean == 101 and "have no score" in unscored.verdict
 
@@ -204,3 +211,31 @@ def test_a_full_disk_leaves_the_earlier_report(recipe, tmp_path, monkeypatch):
     with pytest.raises(RunError, match="No space"):
         Comparison.from_histories(recipe("a", [1])).save(tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.booleans(), st.integers(0, 2), st.lists(st.integers(0, 3), min_size=1, max_size=5)
+        ),
+        min_size=1,
+        max_size=6,
+    )
+)
+def test_a_verdict_claims_a_win_only_where_a_corrected_test_finds_one(scored, rows):
+    comparison = Comparison.from_histories(
+        [
+            h
+            for i, (learns, level, noise) in enumerate(rows)
+            for h in scored(f"k{i}", np.add(noise, 20 * level), learns, budget=3)
+        ]
+    )
+    clear = [{d.leader, d.trailer} for d in comparison.differences if d.finding == "clear"]
+    for rival in re.findall(
+        r"(?:beats|loses to|(?<!may )learns? faster than) (k\d)", comparison.verdict
+    ):
+        assert any(rival in pair for pair in clear)
+    table = comparison.table()
+    means = [row[2] for row in table.rows]
+    assert means == sorted(means, reverse=True) and 0 < len(table.lead) < 400

@@ -77,4 +77,4 @@ def test_a_search_plots_each_trial_against_each_setting(scored, tmp_path):
     drawn = {line.get_label(): line.get_xydata().tolist() for line in lr.lines}
     assert drawn == {"pruned": [[0.01, 2]], "complete": [], "best": [[0.001, 9]]}
     assert (lr.get_xscale(), hidden.lines[-1].get_xydata().tolist()) == ("log", [[1, 9]])
-    assert "data:image/png" in tuning._repr_html_() and "tuned is best" in str(tuning)
+    assert "data:image/png" in tuning._repr_html_() and "tuned is the best recipe" in str(tuning)

@@ -16,7 +16,8 @@ def test_rules_are_judged_on_score_and_leave_the_areas_to_the_learners(scored):
     histories += scored("b", 200 + NOISE) + scored("rule", 300 + NOISE, learns=False)
     comparison = Comparison.from_histories(histories)
     assert comparison.verdict == (
-        "b is best: its score of 200.0 clearly beats a. It beats random, but loses to rule."
+        "b is the best recipe: its score of 200.0 clearly beats a. "
+        "It beats random, but loses to rule."
     )
     assert [(d.leader, d.trailer) for d in comparison.differences if d.metric == "auc"] == [
         ("b", "a")

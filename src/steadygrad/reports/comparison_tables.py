@@ -9,7 +9,7 @@ from steadygrad.reports.tables import Cell, Table, format_cell, format_interval
 from steadygrad.reports.verdict import METRICS, seed_caveat
 
 SUCCESS = "is_success"
-BEHIND = {"clear": "yes", "suggestive": "probably", "open": "unclear"}
+BEHIND = {"clear": "yes", "suggestive": "maybe", "open": "unclear"}
 MEANINGS = {
     "score": "the final policy's mean return on fresh episodes",
     "behind": "whether the first row beats it",
@@ -33,14 +33,13 @@ def recipe_table(groups: Sequence[SeedGroup], pairs: Pairs, *, each_seed: bool) 
     comparable, extras = list(map(ranked, by_conditions(groups).values())), _extra_columns(groups)
 
     def row(group: SeedGroup, first: SeedGroup) -> dict[str, Cell]:
-        pair = pairs.between(first, group)
         return {
             "name": group.label if len(comparable) == 1 else group.name,
             "n": group.n,
             metric: group.mean,
             "sd": group.sd,
             "95% interval": format_interval(group.ci),
-            **({"behind": pair and _behind(pair)} if len(groups) > 2 else {}),
+            **({"behind": _behind(pairs.between(first, group))} if len(groups) > 2 else {}),
             **dict(zip(extras, _extra_means(group, extras), strict=True)),
             "final": group.final.mean,  # one column with the metric's, if that is "final"
             "AUC": group.auc.mean,
@@ -136,7 +135,9 @@ def _extra_means(group: SeedGroup, columns: dict[str, str | None]) -> list[float
     return [Summary.from_values(_extra_values(group, key)).mean for key in columns.values()]
 
 
-def _behind(pair: Difference) -> str:
+def _behind(pair: Difference | None) -> str | None:
+    if pair is None:
+        return None
     return BEHIND[pair.finding] if pair.gap.difference else "tied"
 
 

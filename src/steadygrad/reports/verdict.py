@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from steadygrad.reports.curves import SeedResult, is_penalised
 from steadygrad.reports.differences import Difference, Finding, Pairs, can_be_judged
@@ -10,10 +11,12 @@ from steadygrad.reports.seed_groups import SeedGroup, ranked
 from steadygrad.reports.statistics import FEWEST_SEEDS
 from steadygrad.reports.tables import format_cell, format_interval
 
+Test = tuple[SeedGroup, SeedGroup, Difference]
+
 METRICS = {"score": "score", "auc": "area under the curve", "final": "final return"}
 EVENTS = {"finished": "ran to the end", "unfinished": "stopped early"}
-AHEAD = {"clear": "beats", "suggestive": "is probably ahead of"}
-BEHIND = {"clear": "loses to", "suggestive": "is probably behind"}
+AHEAD = {"clear": "beats", "suggestive": "may be ahead of"}
+BEHIND = {"clear": "loses to", "suggestive": "may be behind"}
 UNDECIDED = "cannot be told from"
 MOST_NAMES = 3  # in one list; more are only counted
 MOST_SEEDS = 1000  # that the verdict suggests
@@ -35,8 +38,7 @@ def verdict(groups: Sequence[SeedGroup], pairs: Pairs) -> str:
         sentences.append(opening)
         if fixed := {group.label: verbs[group] for group in verbs if group not in rivals}:
             sentences.append(f"{best.label if tied else 'It'} {standing(fixed, 'rules')}.")
-        undecided = {group: pair for group, pair in against.items() if pair.finding != "clear"}
-        sentences += _on_undecided(best, undecided, pairs, named=len(against) > 1)
+        sentences += _on_undecided(best, against, pairs)
     if lone := [group.label for group in groups if group.n == 1]:
         sentences.append(
             f"One seed gives no interval, so nothing is concluded about {_names(lone)}. "
@@ -83,56 +85,53 @@ def _on_best(best: SeedGroup, tied: Sequence[SeedGroup], verbs: Mapping[str, str
         return f"{best.label} has a {metric} of {mean} over {best.n} seeds ({interval})."
     if set(verbs.values()) == {AHEAD["clear"]}:
         beaten = _names(list(verbs), "other recipes")
-        return f"{best.label} is best: its {metric} of {mean} clearly beats {beaten}."
-    rivals = standing(verbs)
-    joint = "but" if rivals.startswith((UNDECIDED, "clearly beats none")) else "and"
-    return f"{best.label} has the highest {metric}, {mean}, {joint} {rivals}."
+        return f"{best.label} is the best recipe: its {metric} of {mean} clearly beats {beaten}."
+    opening = f"{best.label} has the highest {metric}, {mean}"
+    if AHEAD["clear"] in verbs.values():
+        return f"{opening}, and {standing(verbs)}."
+    if len(verbs) == 1:
+        return f"{opening}, but does not clearly beat {listed(list(verbs))}."
+    return f"{opening}, but no lead over another recipe is clear."
 
 
 def _on_undecided(
-    best: SeedGroup, undecided: Mapping[SeedGroup, Difference], pairs: Pairs, named: bool
+    best: SeedGroup, against: Mapping[SeedGroup, Difference], pairs: Pairs
 ) -> Iterator[str]:
-    """Who learns faster among the closest rivals, and unless that is clear, the seeds to run."""
+    """Who learns faster among the closest rivals, and how many seeds would settle the rest."""
+    undecided = {group: pair for group, pair in against.items() if pair.finding != "clear"}
     close = [group for group in undecided if group.learns][:MOST_NAMES]
     tests = [(best, g, pair) for g, pair in undecided.items() if g in close or not g.learns]
-    if close and pairs.between(best, close[0], "auc"):
-        fastest, *slower = by_area = sorted([best, *close], key=lambda g: -(g.auc.mean or 0))
-        if clear := _faster(by_area, pairs, "clear"):
-            yield clear
-            tests = [test for test in tests if test[1] not in close]
-        else:
-            yield from filter(None, [_faster(by_area, pairs, "suggestive")])
-            if not any(undecided[group].gap.difference for group in close):
-                tests += [
-                    (fastest, g, d) for g in slower if (d := pairs.between(fastest, g, "auc"))
-                ]
-    options = [(n, a.label, b.label, d.metric) for a, b, d in tests if (n := d.gap.seeds_needed)]
-    if options:
-        needed, first, second, metric = min(options)
-        on_area = metric == "auc"
-        question = "which learns faster" if on_area else "it"
-        if named:
-            question = f"{first} against {second}{' on AUC' if on_area else ''}"
+    by_area = sorted([best, *close], key=lambda group: -(group.auc.mean or 0))
+    areas = [(a, b, d) for a, b in combinations(by_area, 2) if (d := pairs.between(a, b, "auc"))]
+    if clear := [test for test in areas if test[2].finding == "clear"]:
+        yield _faster(clear, "learns", "learn")
+        tests = [test for test in tests if all(test[1] is not slow for _, slow, _ in clear)]
+    elif sum(group.learns for group in against) <= MOST_NAMES:  # among many, hints are mostly luck
+        if hints := [test for test in areas if test[2].finding == "suggestive"]:
+            yield _faster(hints, "may learn", "may learn")
+        tests += areas if hints else []
+    if not clear and not any(pair.gap.difference for *_, pair in tests):
+        tests = areas  # no number of seeds parts equal scores
+    if options := [
+        (n, a.label, b.label, d.metric) for a, b, d in tests if (n := d.gap.seeds_needed)
+    ]:
+        needed, first, second, metric = min(options, key=lambda option: option[0])
+        question = "which learns faster" if metric == "auc" else "it"
+        if len(against) > 1:
+            question = f"{first} against {second}{' on AUC' if metric == 'auc' else ''}"
         if needed > MOST_SEEDS:
             yield f"Even {MOST_SEEDS:,} seeds may not settle {question}."
         else:
             yield f"To settle {question}, run about {needed} seeds."
 
 
-def _faster(recipes: Sequence[SeedGroup], pairs: Pairs, finding: Finding) -> str:
-    """Those that the first leads on area with this finding, and all who lead each of them too."""
-
-    def leads(group: SeedGroup, other: SeedGroup) -> bool:
-        pair = pairs.between(group, other, "auc")
-        return pair is not None and (pair.leader, pair.finding) == (group.name, finding)
-
-    slow = [group for group in recipes if leads(recipes[0], group)]
-    if not slow:
-        return ""
-    fast = [group.label for group in recipes if all(leads(group, other) for other in slow)]
-    learn = "learns" if len(fast) == 1 else "learn"
-    hedge = "" if finding == "clear" else "probably "
-    return f"By AUC, {listed(fast)} {hedge}{learn} faster than {listed([g.label for g in slow])}."
+def _faster(leads: Sequence[Test], singular: str, plural: str) -> str:
+    """The most that one clause can say of these leads in area: who leads one, or whom one leads."""
+    fast = [leader.label for leader, trailer, _ in leads if trailer is leads[-1][1]]
+    slow = [trailer.label for leader, trailer, _ in leads if leader is leads[0][0]]
+    if len(slow) >= len(fast):
+        return f"By AUC, {leads[0][0].label} {singular} faster than {listed(slow)}."
+    return f"By AUC, {listed(fast)} {plural} faster than {leads[-1][1].label}."
 
 
 def caveats(groups: Sequence[SeedGroup]) -> Iterator[str]:

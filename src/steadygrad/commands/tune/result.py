@@ -93,7 +93,7 @@ class Tuning(Result):
         lines, fresh = math.ceil(len(self.space) / PLOT_COLUMNS), self.confirmation.rows
         heights = 0.8 + 2.2 * lines, panel_inches(fresh)
         figure = plots.new_figure(10, sum(heights))
-        search, confirmation = figure.subfigures(2, height_ratios=heights)
+        search, confirmation = plots.split(figure, heights)
         columns, first = math.ceil(len(self.space) / lines), None
         for index, key in enumerate(self.space):
             axes = search.add_subplot(lines, columns, index + 1, sharey=first)

@@ -85,7 +85,7 @@ class Aggregate:
         tasks = by_conditions(groups)
         if not 1 < len(tasks) == len({conditions.env for conditions in tasks} - {None}):
             return None
-        usable = [{g.label: g for g in rows if g.result.n == g.n} for rows in tasks.values()]
+        usable = list(map(_usable, tasks.values()))
         labels = list(dict.fromkeys(group.label for group in groups))
         shared = [label for label in labels if all(label in rows for rows in usable)]
         if len(shared) < 2:
@@ -153,6 +153,12 @@ class Aggregate:
             "thresholds": self.thresholds.tolist(),
             "left_out": self.left_out,
         }
+
+
+def _usable(groups: Sequence[SeedGroup]) -> dict[str, SeedGroup]:
+    """By label, those whose every seed has a result of the kind that the recipes are judged by."""
+    metric = next((group.metric for group in groups if group.learns), "score")
+    return {g.label: g for g in groups if g.metric == metric and g.result.n == g.n}
 
 
 def _row(

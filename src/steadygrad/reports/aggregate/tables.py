@@ -8,8 +8,9 @@ from steadygrad.reports.verdict import listed, standing, verb
 def aggregate_verdict(aggregate: Aggregate) -> str:
     best, rivals = aggregate.best, aggregate.against_best()
     among = "" if best is aggregate.ranked[0] else " of any recipe"
+    has = "shares" if sum(row.iqm.value == best.iqm.value for row in aggregate.rows) > 1 else "has"
     text = (
-        f"Over {len(aggregate.scales)} environments, {best.name} has the highest interquartile "
+        f"Over {len(aggregate.scales)} environments, {best.name} {has} the highest interquartile "
         f"mean{among}, {format_cell(best.iqm.value)}."
     )
     verbs = {

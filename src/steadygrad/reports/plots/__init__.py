@@ -2,13 +2,14 @@
 
 import io
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from steadygrad.reports.tables import format_cell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure, FigureBase
+    from matplotlib.figure import Figure, FigureBase, SubFigure
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -38,6 +39,11 @@ def new_figure(width: float = 9.0, height: float = 5.0) -> Figure:
 
     layout = ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.1)
     return NotebookFigure(figsize=(width, height), dpi=160, layout=layout, facecolor="white")
+
+
+def split(panel: "FigureBase", heights: Sequence[float]) -> list["SubFigure"]:
+    """Panels one above the other."""
+    return list(panel.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
 
 
 def heading(panel: "FigureBase", title: str) -> None:

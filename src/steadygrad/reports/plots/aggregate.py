@@ -32,15 +32,14 @@ def plot_aggregate(aggregate: Aggregate, groups: Sequence[SeedGroup]) -> Figure:
     lines = math.ceil((len(tasks) + 1) / columns)
     heights = rows_inches(names) + 0.9, lines * PANEL_INCHES + legend_inches(list(entries)) + 0.3
     figure = plots.new_figure(10, sum(heights))
-    above, below = figure.subfigures(2, height_ratios=heights)
+    above, below = plots.split(figure, heights)
     plots.heading(above, f"Normalised scores over {len(tasks)} environments")
     above.supxlabel(plots.plain_label(normalisation(aggregate), 130), fontsize=9, color=plots.MUTED)
 
     means, chances = above.subplots(1, 2, sharey=True)
-    plots.style_axes(means, "Interquartile mean", "Normalised score, with its 95% interval")
+    plots.style_axes(means, "Interquartile mean", "with its 95% interval")
     _draw_estimates(means, names, {row.name: row.iqm for row in aggregate.rows}, colours)
-    best = plots.plain_label(f"that a run of {aggregate.best.name} scores above this row's", 44)
-    plots.style_axes(chances, "Probability of improvement", best)
+    plots.style_axes(chances, "Probability of improvement", "of the best recipe over each row")
     against = {name: chance for name, (chance, _) in aggregate.against_best().items()}
     _draw_estimates(chances, names, against, colours)
     chances.axvline(0.5, color=plots.MUTED, linewidth=0.8, linestyle=":")
@@ -74,6 +73,7 @@ def _draw_estimates(
 
 def _draw_profiles(axes: Axes, aggregate: Aggregate, colours: Colours) -> None:
     plots.style_axes(axes, "Performance profile", "Normalised score", "Share of runs above it")
+    axes.set_ylim(-0.03, 1.03)
     x, few = aggregate.thresholds, len(aggregate.rows) <= len(plots.PALETTE)
     for row in aggregate.rows:
         if row.name in colours:

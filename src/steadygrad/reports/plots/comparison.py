@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
@@ -26,8 +27,8 @@ def plot_comparison(groups: Sequence[SeedGroup]) -> Figure:
     comparable = by_conditions(groups)
     heights = list(map(panel_inches, comparable.values()))
     figure = plots.new_figure(10, sum(heights))
-    panels = figure.subfigures(len(comparable), squeeze=False, height_ratios=heights)
-    for panel, (conditions, rows) in zip(panels.flat, comparable.items(), strict=True):
+    panels = plots.split(figure, heights)
+    for panel, (conditions, rows) in zip(panels, comparable.items(), strict=True):
         draw_panel(panel, rows, str(conditions))
     return figure
 
@@ -43,7 +44,7 @@ def draw_panel(panel: FigureBase, groups: Sequence[SeedGroup], title: str) -> No
     held_out, sweep = groups[0].conditions.eval_env, Sweep.from_groups(recipes)
     plots.heading(panel, title)
     if ranking := _ranking_inches(groups):
-        above, below = panel.subfigures(2, height_ratios=(PANEL_INCHES, ranking))
+        above, below = plots.split(panel, (PANEL_INCHES, ranking))
         learning, scores, panel = above.subplots(), below.subplots(), above
         _draw_ranking(scores, groups, colours)
     else:
@@ -174,7 +175,11 @@ def _draw_ranking(axes: Axes, groups: Sequence[SeedGroup], colours: Colours) -> 
 
 
 def _draw_seeds(
-    axes: Axes, group: SeedGroup, places: Sequence[float], colour: str, across: bool = False
+    axes: Axes,
+    group: SeedGroup,
+    places: Float[np.ndarray, " seeds"],
+    colour: str,
+    across: bool = False,
 ) -> None:
     for place, seed, result in zip(places, group.seeds, group.per_seed, strict=True):
         if result is not None:

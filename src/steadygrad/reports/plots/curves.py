@@ -63,7 +63,7 @@ def draw_levels(axes: Axes, groups: Sequence[SeedGroup], *, labelled: bool = Tru
                 (0, 3),
                 xycoords=axes.get_yaxis_transform(),
                 textcoords="offset points",
-                ha={1: "right", 0: "left"}.get(place, "center"),
+                ha={1.0: "right", 0.0: "left"}.get(place, "center"),
                 fontsize=9,
                 color=plots.INK,
                 bbox={"facecolor": "white", "alpha": 0.8, "pad": 0.8, "linewidth": 0},
