@@ -29,5 +29,11 @@ class Quick(Busy):
     seconds = 20e-6
 
 
+class Reporting(Quick):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"a": 0.1, "b": 0.2, "c": self.age, "d": True, "e": outcome[1]}
+
+
 class Slow(Busy):
     seconds = 2e-3

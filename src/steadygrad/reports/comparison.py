@@ -5,22 +5,26 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from steadygrad.envs.info import SUCCESS
 from steadygrad.errors import InputError
 from steadygrad.reports import comparison_tables as tables
 from steadygrad.reports.aggregate import Aggregate
 from steadygrad.reports.aggregate.tables import aggregate_table, aggregate_verdict, detail_tables
 from steadygrad.reports.differences import Difference, Pairs, pairwise_differences
+from steadygrad.reports.frames import log_frame
 from steadygrad.reports.plots import png_bytes
 from steadygrad.reports.seed_groups import SeedGroup, by_conditions, group_seeds
 from steadygrad.reports.statistics import Summary
 from steadygrad.reports.tables import Result, Table, data_url, format_cell
 from steadygrad.reports.verdict import caveats, verdict
 from steadygrad.runs.destination import REPORT_FILES
+from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.history import History
 from steadygrad.storage.files import write_together, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 MOST_SEEDS_PRINTED = 20  # over all rows; the saved files list every seed
 
@@ -99,6 +103,12 @@ class Comparison(Result):
         if self.aggregate:
             return plot_aggregate(self.aggregate, self.rows)
         return plot_comparison(self.rows)
+
+    def frame(self, log: str = "episodes") -> DataFrame:
+        """One log of all the runs that `compare` trained, as a pandas data frame."""
+        if not self.runs:
+            raise InputError(f"A report has no logs. Its figures are in {REPORT_FILES[1]}.")
+        return log_frame([RunFolder(run.dir) for run in self.runs], log)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -192,7 +202,7 @@ def _group_json(group: SeedGroup) -> dict[str, Any]:
         ],
         "learns": group.learns,
         "best": _summary_json(group.best_scores) if has_best else None,
-        "success": info.get(tables.SUCCESS),
+        "success": info.get(SUCCESS.column),
         "info": info,
     }
 

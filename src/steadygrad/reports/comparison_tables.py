@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from steadygrad.envs.info import SUCCESS
 from steadygrad.reports.differences import Difference, Pairs
 from steadygrad.reports.seed_groups import SeedGroup, by_conditions, ranked
 from steadygrad.reports.statistics import Summary
 from steadygrad.reports.tables import Cell, Table, format_cell, format_interval
 from steadygrad.reports.verdict import METRICS, seed_caveat
 
-SUCCESS = "is_success"
 BEHIND = {"clear": "yes", "suggestive": "maybe", "open": "unclear"}
 MEANINGS = {
     "score": "the final policy's mean return on fresh episodes",
@@ -122,9 +122,11 @@ def _extra_columns(groups: Sequence[SeedGroup]) -> dict[str, str | None]:
     columns: dict[str, str | None] = {}
     if any(score is not None for group in groups for score in group.best_scores):
         columns["best"] = None
-    if SUCCESS in keys:
-        columns["success"] = SUCCESS
-    return columns | {f"info:{k}" if k in OWN_COLUMNS else k: k for k in keys if k != SUCCESS}
+    if SUCCESS.column in keys:
+        columns["success"] = SUCCESS.column
+    return columns | {
+        f"info:{k}" if k in OWN_COLUMNS else k: k for k in keys if k != SUCCESS.column
+    }
 
 
 def _extra_values(group: SeedGroup, key: str | None) -> Sequence[float | None]:

@@ -19,6 +19,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.text import Text
 
 from steadygrad.errors import InputError
+from steadygrad.storage.files import spreadsheet_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -268,6 +269,4 @@ def _markdown_text(value: Cell) -> str:
 def _csv_value(value: Cell) -> Cell:
     if not isinstance(value, str):
         return value if value is not None and not math.isnan(value) else None
-    # A spreadsheet would run such a cell as a formula; a leading apostrophe marks it as text.
-    text = format_cell(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return spreadsheet_text(format_cell(value))

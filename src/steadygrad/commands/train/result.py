@@ -14,7 +14,7 @@ from steadygrad.policies.policy import Policy
 from steadygrad.reports.comparison import Comparison
 from steadygrad.reports.frames import log_frame
 from steadygrad.reports.plots import png_bytes
-from steadygrad.reports.run_plot import plot_training
+from steadygrad.reports.plots.training import plot_training
 from steadygrad.reports.tables import Result, Table
 from steadygrad.runs.baselines import Baseline, save_baselines
 from steadygrad.runs.destination import PICTURE
