@@ -170,7 +170,8 @@ def test_masks_are_obeyed_and_named(env, source):
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_environment_plays_whole_episodes(mode):
     result = check(lambda: SyncVectorEnv([MaskInInfo] * 3, autoreset_mode=mode), episodes=7)
-    assert result.episodes == [(6, 3, True, False)] * 7 and result.warnings == []
+    assert [episode[:4] for episode in result.episodes] == [(6, 3, True, False)] * 7
+    assert result.warnings == []
     assert result.speed.num_envs == 3 and "vector" in result.speed.description
 
 

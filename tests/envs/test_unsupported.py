@@ -36,7 +36,12 @@ class Scaled(NormalizeReward):
         (lambda: gym.vector.VectorWrapper(cartpoles("sync", NormalizeReward)), "NormalizeReward"),
         (lambda: cartpoles("async", NormalizeObservation, gym.Wrapper), "NormalizeObservation"),
         (lambda: cartpoles("async", NormalizeReward, context="spawn"), "NormalizeReward"),
-        (lambda: gym.vector.AsyncVectorEnv([cartpole, lambda: Scaled(cartpole())]), "Scaled"),
+        (
+            lambda: gym.vector.AsyncVectorEnv(
+                [cartpole, lambda: Scaled(cartpole())], context="fork"
+            ),
+            "Scaled",
+        ),
     ],
 )
 def test_normalizing_wrappers_are_refused_by_name(factory, name):

@@ -50,7 +50,8 @@ def test_an_interrupted_run_ends_where_format_1_would_have(name, expected):
         assert_behaves(name, run.dir, wanted, 1e-3)
         metrics = read_log(run, "metrics")
         assert metrics["update"].tolist() == list(range(1, len(metrics["update"]) + 1))
-        assert "reward" not in metrics and np.isfinite(metrics["entropy"]).all()
+        assert np.isfinite(metrics["entropy"]).all()
+        assert np.isnan(metrics["reward"][0]) and np.isfinite(metrics["reward"][-1])
 
 
 def test_a_finished_run_gains_a_score_and_a_further_seed_shares_its_settings():

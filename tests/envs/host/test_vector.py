@@ -84,7 +84,7 @@ BAD_ENDINGS = [
 ]
 
 
-@pytest.mark.parametrize("vectorize", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("vectorize", [SyncVectorEnv, partial(AsyncVectorEnv, context="fork")])
 @pytest.mark.parametrize(("last", "mode"), BAD_ENDINGS)
 def test_an_unusable_observation_at_a_termination_is_accepted(last, mode, vectorize):
     env = vectorize([partial(BadEnding, last, length=n) for n in (2, 5)], autoreset_mode=mode)
@@ -109,6 +109,7 @@ def test_an_unusable_observation_at_a_truncation_is_a_fault(last, mode):
 def test_a_native_environment_may_leave_out_a_terminal_observation():
     class Native(VectorEnv):
         num_envs, single_observation_space, single_action_space = 2, Box(0, 9, (1,)), Discrete(2)
+        autoreset_mode = AutoresetMode.NEXT_STEP
 
         def reset(self, *, seed=None, options=None):
             return np.ones((2, 1)), {}
