@@ -9,7 +9,7 @@ import tempfile
 from typing import NamedTuple
 
 import numpy as np
-from harness import peer
+from harness import HERE, peer
 from scipy import stats
 from speed import NARROW, WIDE, ppo
 
@@ -58,11 +58,17 @@ STEADY_STEPS = {
     "Reacher-v5": 100_000,
     "Swimmer-v5": 100_000,
 }
+HIDDEN_VELOCITY = HERE / "support" / "hidden_velocity.py"
 GROUPS = DEFAULTS | {
     # Do the workloads that speed.py times learn as well as rejax's?
     "rejax": [
         Case("CartPole-v1", ppo(sizes, 0.01), steps, seeds, 475, episodes=32, rejax=sizes)
         for sizes, steps, seeds in ((NARROW, 100_000, 16), (WIDE, 1_000_000, 8))
+    ],
+    "memory": [
+        Case(f"{HIDDEN_VELOCITY}:{env}", recipe, 100_000, 5, mark, episodes=32)
+        for env, mark in (("CartPole", 475), ("Pendulum", -218))
+        for recipe in ("ppo:memory=gru", "ppo:frame_stack=4", "ppo")
     ],
     # steady, beside ppo at equal steps and at twice as many.
     "steady": [
@@ -86,8 +92,8 @@ def summary(scores, threshold):
 def run_case(case):
     budget = {"steps": case.steps, "seeds": case.seeds}
     with tempfile.TemporaryDirectory() as out:
-        runs = sg.train(case.env, case.recipe, out=out, backend=case.backend, **budget).runs
-        scores = [sg.eval(run, episodes=case.episodes, greedy=case.greedy).mean for run in runs]
+        sg.train(case.env, case.recipe, out=out, backend=case.backend, **budget)
+        scores = sg.eval(out, env=case.env, episodes=case.episodes, greedy=case.greedy).per_seed
     name = f"{case.env} {case.recipe} {case.backend}, {case.steps:,} steps"
     print(f"{name}: {summary(scores, case.threshold)}", flush=True)
     if case.rejax:

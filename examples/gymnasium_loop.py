@@ -18,7 +18,7 @@ for _ in range(algorithm.updates):
     steps = []
     for _ in range(HORIZON):
         key, subkey = jax.random.split(key)
-        actions, samples = act(state, observations, subkey)
+        actions, samples, _ = act(state, observations, subkey)
         outcomes = [env.step(a)[:4] for env, a in zip(envs, actions.tolist(), strict=True)]
         following, rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
         steps.append((observations, samples, rewards, terminated, truncated, following))

@@ -103,7 +103,7 @@ def test_a_rollout_from_plain_steps_is_the_one_that_it_would_collect():
 def test_a_host_environment_is_stepped_by_the_user():
     algorithm = sg.algorithm(envs.nested, QUICK, steps=320)
     state, env = jax.jit(algorithm.init)(jax.random.key(0)), envs.nested()
-    action, sample = jax.jit(algorithm.act)(state, env.see(1), jax.random.key(1))
+    action, sample, _ = jax.jit(algorithm.act)(state, env.see(1), jax.random.key(1))
     assert action["grid"].shape == (1, 2) and sample.continuous.shape == (2,)
     with pytest.raises(sg.InputError, match="Step it yourself"):
         algorithm.step(state)

@@ -29,6 +29,7 @@ from steadygrad.errors import InputError, did_you_mean
 from steadygrad.estimators.base import Estimator, PerStep, Terms, checked_terms
 from steadygrad.optim import MinibatchSGD, TrainState
 from steadygrad.policies.agent import Agent, Architecture
+from steadygrad.policies.memory import blank_memory
 from steadygrad.policies.normalizers import Count
 from steadygrad.policies.policy import Policy
 from steadygrad.randomness import Stream, key_for, split, stream_keys
@@ -88,6 +89,7 @@ class Algorithm(eqx.Module):
     discount_gradient: bool = _static(False)
     reset_at_reward: bool = _static(False)
     fit_first: bool = _static(False)
+    sequence: int = _static(32)  # the steps that a recurrent cell's gradient flows back through
     critic_follows_lr: bool = _static(False)  # whether `replace(lr=)` sets the critic's too
     _budget: tuple[int, int] = eqx.field(init=False)  # as leaves, so a new one compiles nothing
 
@@ -135,7 +137,9 @@ class Algorithm(eqx.Module):
         position = None
         if self.env:
             # The first update has the key numbered 0, so the first episodes take another.
-            position = now._sampler.start(key_for(keys, Stream.ENVIRONMENTS, jnp.int32(-1)))
+            position = now._sampler.start(
+                key_for(keys, Stream.ENVIRONMENTS, jnp.int32(-1)), agent.memory_size
+            )
             position = position._replace(
                 cutoff=None if whole else cutoffs(envs, jnp.int32(self.stagger))
             )
@@ -152,6 +156,9 @@ class Algorithm(eqx.Module):
             now.critic_sgd.init(agent.critic) if self.architecture.critic == "separate" else None,
             now.estimator.init(example, estimator_key),
             SignalToNoise.empty(),
+            blank_memory(agent.memory_size, envs)
+            if self.architecture.critic == "separate"
+            else None,
         )
         return jax.tree.map(jnp.asarray, state)
 
@@ -181,10 +188,18 @@ class Algorithm(eqx.Module):
         return state, metrics
 
     def act(
-        self, state: State, observation: Any, key: PRNGKeyArray | None = None, mask: Any = None
-    ) -> tuple[Any, Action]:
-        """An action for the environment, and the sample for `rollout`. Greedy without a key."""
-        return self.policy(state).sample(observation, key, mask)
+        self,
+        state: State,
+        observation: Any,
+        key: PRNGKeyArray | None = None,
+        mask: Any = None,
+        memory: Any = None,
+    ) -> tuple[Any, Action, Any]:
+        """An action for the environment, the sample for `rollout`, and any next memory.
+
+        It is greedy without a key. Set the memory to 0 in each row where an episode begins.
+        """
+        return self.policy(state).sample(observation, key, mask, memory)
 
     def rollout(
         self,
@@ -197,10 +212,12 @@ class Algorithm(eqx.Module):
         next_observation: Any,
         mask: Bool[Array, "time envs options"] | None = None,
         valid: Bool[Array, "time envs"] | None = None,
+        memory: Any = None,
     ) -> Rollout:
         """A rollout from steps that `act` chose under this state, as [time, envs] arrays.
 
-        At a truncation, `next_observation` must be the episode's real last one.
+        At a truncation, `next_observation` must be the episode's real last one. `memory` is what
+        `act` was given at the first of these steps.
         """
         envs, horizon, whole = dataclasses.astuple(self.batch_shape)
         shape = jnp.shape(reward)
@@ -215,7 +232,7 @@ class Algorithm(eqx.Module):
         for name, flags in (("terminated", terminated), ("truncated", truncated)):
             steps[name] = real & jnp.asarray(flags, bool)
         agent, padded = self.agent(state), whole or valid is not None
-        return preprocessing.rollout_from_steps(agent, state.running.length, steps, padded)
+        return preprocessing.rollout_from_steps(agent, state.running.length, steps, padded, memory)
 
     def policy(self, state: State) -> Policy:
         return Policy(self.agent(state), self.architecture)
@@ -255,8 +272,12 @@ class Algorithm(eqx.Module):
         agent = self.agent(state._replace(normalizers=acted_with))
         rollout = preprocessing.normalize(raw, agent, now.gamma, self.reset_at_reward)
 
+        memory = state.critic_memory
+        if self.architecture.critic == "shared" and raw.memory is not None:
+            memory = raw.memory[0]
+
         def weigh(state: State) -> Batch:
-            valued = preprocessing.with_values(rollout, self.agent(state), known=raw.value)
+            valued = preprocessing.with_values(rollout, self.agent(state), raw.value, memory)
             return Batch(valued, checked_terms(now.estimator, state.estimator, valued), state.clock)
 
         batch, (running, metrics) = weigh(state), state.running.update(raw)
@@ -264,6 +285,10 @@ class Algorithm(eqx.Module):
         if agent.critic is not None:
             metrics |= critic_quality(batch.rollout, batch.terms.value_target)  # type: ignore[arg-type]
         changes: dict[str, Any] = {}
+        if state.critic_memory is not None:
+            changes["critic_memory"] = preprocessing.final_critic_memory(
+                batch.rollout, agent.critic
+            )
         if self.fit_first:
             changes |= self._fitted_critic(state, batch)
             batch = weigh(state._replace(**changes))
@@ -318,7 +343,7 @@ class Algorithm(eqx.Module):
         return Surrogate(
             self.estimator,
             estimator_state,
-            Samples.from_rollout(rollout, rows),
+            Samples.from_rollout(rollout, rows, self._sequence_length),
             self.batch_shape.divisor,
             self.sgd,
             self.entropy,
@@ -333,7 +358,8 @@ class Algorithm(eqx.Module):
         def loss(network: Any, rows: Any) -> Array:
             return self.update_rule.critic_loss(network(rows[0])[:, 0], *rows[1:])
 
-        samples = Samples.from_rollout(rollout, (rollout.observation, target, rollout.value))
+        rows = preprocessing.critic_inputs(rollout), target, rollout.value
+        samples = Samples.from_rollout(rollout, rows, self._sequence_length)
         return self.critic_sgd.minimize(loss, critic, samples, key)
 
     def measure_noise(self, state: State, batch: Batch) -> SignalToNoise:
@@ -351,6 +377,10 @@ class Algorithm(eqx.Module):
         cost = GROUPS if self.batch_shape.num_envs * self.batch_shape.horizon < block_limit() else 1
         passes = 1 + self.update_rule.passes(self.sgd) + self.critic_passes
         return -(-PASSES_PER_MEASUREMENT * cost // passes)
+
+    @property
+    def _sequence_length(self) -> int:
+        return self.sequence if self.architecture.memory else 1
 
     @property
     def _sampler(self) -> CompiledSampler:

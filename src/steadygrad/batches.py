@@ -2,18 +2,42 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from steadygrad import two_devices
 from steadygrad.compiling import block_limit
 from steadygrad.randomness import shuffle
-from steadygrad.rollout import Rollout
+from steadygrad.rollout import Memory, Rollout
+
+FEWEST_SEQUENCES = 8  # in a block, or each step of a cell would be too small to run well
 
 Size = Int[Array, ""] | int  # an int where it is known at compile time
+
+
+class Sequences(NamedTuple):
+    """How to follow a sequence through the flattened [time, envs] rows."""
+
+    length: int
+    valid: Bool[Array, "time envs"]
+
+    def rows(
+        self, starts: Int[Array, " sequences"]
+    ) -> tuple[Int[Array, "length sequences"], Array]:
+        """The index of each step, and whether it is a real one."""
+        index = starts[None] + jnp.arange(self.length)[:, None] * self.valid.shape[1]
+        return index, (index < self.valid.size) & _take(self.valid.ravel(), index)
+
+
+def occupied(valid: Bool[Array, "time envs"], length: int) -> Bool[Array, "sequences envs"]:
+    """Which stretches of `length` steps hold a valid one."""
+    if length == 1:
+        return valid
+    padded = jnp.pad(valid, ((0, -len(valid) % length), (0, 0)))
+    return padded.reshape(-1, length, valid.shape[1]).any(1)
 
 
 @dataclass(frozen=True)
@@ -29,17 +53,26 @@ class Samples:
     start: Size
     count: Size
     capacity: int  # the most that `count` can be
+    sequences: Sequences | None = None  # with these, each index begins a sequence of rows
 
     @classmethod
-    def from_rollout(cls, rollout: Rollout, rows: PyTree[Array]) -> Self:
-        """The valid steps, one environment after another, of arrays that start [time, envs]."""
-        (time, num_envs), size = rollout.reward.shape, rollout.reward.size
-        flat = jax.tree.map(lambda leaf: leaf.reshape(size, *leaf.shape[2:]), rows)
+    def from_rollout(cls, rollout: Rollout, rows: PyTree[Array], length: int = 1) -> Self:
+        """The valid steps, one environment after another, of arrays that start [time, envs].
+
+        With a `length`, they stay together in sequences of that many steps.
+        """
+        flat = jax.tree.map(lambda leaf: leaf.reshape(rollout.reward.size, *leaf.shape[2:]), rows)
+        length = min(length, len(rollout.reward))
+        taken = occupied(rollout.valid, length)
+        (time, num_envs), size = taken.shape, taken.size
         if rollout.padded:
-            (place,), count = jnp.nonzero(rollout.valid.T.ravel(), size=size), rollout.valid.sum()
+            (place,), count = jnp.nonzero(taken.T.ravel(), size=size), taken.sum()
         else:
             place, count = jnp.arange(size), size  # type: ignore[assignment]
-        return cls(flat, place % time * num_envs + place // time, 0, count, size)
+        index = place % time * (length * num_envs) + place // time
+        return cls(
+            flat, index, 0, count, size, Sequences(length, rollout.valid) if length > 1 else None
+        )
 
     @classmethod
     def whole(cls, rows: PyTree[Array]) -> Self:
@@ -49,8 +82,17 @@ class Samples:
 
     @property
     def size(self) -> Float[Array, ""]:
-        """The count as something to divide by."""
-        return jnp.maximum(self.count, 1).astype(jnp.float32)
+        """The number of steps, as something to divide by."""
+        steps = self.count
+        if self.sequences:
+            offset = jnp.arange(self.capacity)
+            real = self.sequences.rows(_take(self.index, self.start + offset))[1]
+            steps = (real.sum(0) * (offset < self.count)).sum()
+        return jnp.maximum(steps, 1).astype(jnp.float32)
+
+    @property
+    def length(self) -> int:
+        return self.sequences.length if self.sequences else 1
 
     def shuffled(self, key: PRNGKeyArray) -> Self:
         order = shuffle(key, jnp.arange(self.capacity), self.count)
@@ -65,7 +107,8 @@ class Samples:
         return replace(self, start=start, count=count, capacity=-(-self.capacity // parts))
 
     def spread(self, most: int) -> Self:
-        """At most `most` rows, evenly spaced."""
+        """At most `most` rows, evenly spaced, or the sequences that hold about as many."""
+        most = max(most // self.length, min(most, FEWEST_SEQUENCES))
         if self.capacity <= most:
             return self
         count = min(self.count, most) if isinstance(self.count, int) else self.count.clip(max=most)
@@ -96,12 +139,18 @@ class Samples:
         keep = jnp.ones(offset.shape, jnp.float32) if whole else offset < self.count
         # Padding with a real row keeps it finite, so that multiplying by 0 removes it.
         index = _take(self.index, self.start + (offset if whole else jnp.where(keep, offset, 0)))
-        return jax.tree.map(lambda leaf: _take(leaf, index), self.rows), keep.astype(jnp.float32)
+        if self.sequences:
+            steps, real = self.sequences.rows(index)
+            index = jnp.where(real, steps, self.sequences.valid.argmax()).ravel()
+            keep = (real * keep[None]).ravel()
+        rows = jax.tree.map(lambda leaf: _take(leaf, index), self.rows)
+        return _in_sequences(rows, self.length), keep.astype(jnp.float32)
 
     @property
     def _block_size(self) -> int:
         devices = two_devices.devices_folding()
-        fewest_blocks = devices * -(-self.capacity // (devices * block_limit()))
+        most = max(block_limit() // self.length, FEWEST_SEQUENCES)
+        fewest_blocks = devices * -(-self.capacity // (devices * most))
         return -(-self.capacity // fewest_blocks)
 
     @property
@@ -133,6 +182,13 @@ def map_steps[Total](
 
     empty = jax.tree.map(lambda leaf: jnp.zeros((most_blocks, *leaf.shape), leaf.dtype), shapes)
     return jax.tree.map(unpack, two_devices.fold(samples._blocks, fill, empty))
+
+
+def _in_sequences(rows: Any, length: int) -> Any:
+    def marked(node: Any) -> Any:
+        return replace(node, length=length) if isinstance(node, Memory) else node
+
+    return jax.tree.map(marked, rows, is_leaf=lambda node: isinstance(node, Memory))
 
 
 def _take(array: Array, index: Int[Array, " rows"]) -> Array:

@@ -17,6 +17,20 @@ class Action(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
+class Memory:
+    """What a network remembers as it meets each row.
+
+    With a `length` above 1, the rows are sequences of that many steps, time first, and a
+    recurrent network works out all but the first memory of each for itself.
+    """
+
+    state: Float[Array, "*batch size"]
+    first: Bool[Array, "*batch"] | None = None  # where an episode begins, with nothing remembered
+    length: int = field(default=1, metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Rollout:
     """Steps of several environments. Every per-step field starts [time, envs].
 
@@ -44,6 +58,9 @@ class Rollout:
     # The truncations that only spread the episodes' ends. Those episodes are not counted.
     staggered: Bool[Array, "time envs"] | None = None
 
+    # What the actor remembered as it met each observation, if it has a memory.
+    memory: Float[Array, "time envs size"] | None = None
+
     # The numbers in the `info` of a JAX environment, by their dotted keys.
     info: dict[str, Float[Array, "time envs"]] = field(default_factory=dict)
 
@@ -52,6 +69,7 @@ class Rollout:
     normalizers: Any = None
     value: Float[Array, "time envs"] = None  # type: ignore[assignment]
     next_value: Float[Array, "time envs"] = None  # type: ignore[assignment]
+    critic_memory: Float[Array, "time envs size"] | None = None
 
     @property
     def ended(self) -> Bool[Array, "time envs"]:

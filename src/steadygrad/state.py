@@ -52,3 +52,4 @@ class State(NamedTuple):
     critic: TrainState[Any] | None
     estimator: Any
     signal_to_noise: SignalToNoise
+    critic_memory: Float[Array, "envs size"] | None = None  # if it has one apart from the actor's

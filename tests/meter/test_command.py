@@ -85,6 +85,7 @@ def test_mujoco_states_are_restored():
     assert action.low > 0 and trajectory.low > 0
 
 
+@pytest.mark.slow
 def test_the_example_trains_compares_and_is_measured_at_its_checkpoint():
     assert len(EXAMPLE.read_text().splitlines()) < 50
     plain = "reinforce:hidden=none,gamma=0.9,lr=0.02"

@@ -130,6 +130,7 @@ def test_the_users_own_network_and_optimiser():
     assert loaded.act([1, 5.1], greedy=True) == 1
 
 
+@pytest.mark.slow
 def test_training_works_after_the_user_has_turned_on_64_bits():
     script = (
         "import steadygrad as sg;"

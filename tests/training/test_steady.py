@@ -8,6 +8,7 @@ from steadygrad.policies.observations import Inputs
 SMALL = "steady:hidden=32x32,psi_hidden=32x32"
 
 
+@pytest.mark.slow
 def test_it_solves_pendulum_from_steps_that_are_too_few_for_ppo():
     steady, ppo = (sg.train("Pendulum-v1", name, steps=20_000) for name in ("steady", "ppo"))
     assert sg.eval(steady, episodes=32).mean > -250 > sg.eval(ppo, episodes=32).mean

@@ -7,7 +7,7 @@ short ones.
 import threading
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from functools import cached_property
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -24,6 +24,7 @@ from steadygrad.envs.jax.sampler import CompiledSampler, Position
 from steadygrad.errors import RunError
 from steadygrad.policies.agent import Agent, Architecture
 from steadygrad.policies.flat import Flat
+from steadygrad.policies.memory import blank_memory
 from steadygrad.policies.policy import Policy
 from steadygrad.randomness import Stream, as_key, environment_seeds, generator, split, zeros_like
 from steadygrad.spaces.layout import Arrays
@@ -122,10 +123,16 @@ def episode_cap(time_limit: int | None, longest_in_training: int) -> int:
 
 
 def acting(policy: Policy, simulator: Simulator, greedy: bool) -> Act:
-    # A mask inside the observation is left for the policy to find, since older ones ignore it.
-    return lambda now, rng: policy.commands(
-        now.observation, now.mask if simulator.masked else None, None if greedy else rng
-    )
+    memory = blank_memory(policy.memory_size, simulator.num_envs)
+
+    def act(now: TimeStep, rng: np.random.Generator) -> Arrays:
+        nonlocal memory
+        # A mask inside the observation is left for the policy to find, since older ones ignore it.
+        mask, sampling = now.mask if simulator.masked else None, None if greedy else rng
+        command, memory = policy.commands(now.observation, mask, sampling, now.carried(memory))
+        return command
+
+    return act
 
 
 def random_agent(task: Task, key: PRNGKeyArray) -> Agent:
@@ -204,10 +211,12 @@ class CompiledPlayer:
         horizon = min(COMPILED_STEPS_AT_ONCE, task.time_limit or COMPILED_STEPS_AT_ONCE)
         self._sampler = CompiledSampler(env, task, BatchShape(envs, horizon, whole_episodes=False))
         self._num_envs, self._steps = envs, jit_for_one_core(self._collect)
-        self._keys = keys
+        self._keys, self._blank_position = keys, cache(self._zeros)
 
     def lower(self, agent: Flat[Agent]) -> jax.stages.Lowered:
-        return self._steps.lower(agent, self._blank_position, np.zeros(2, np.uint32), np.True_)
+        return self._steps.lower(
+            agent, self._blank_position(agent.tree.memory_size), np.zeros(2, np.uint32), np.True_
+        )
 
     def play(
         self,
@@ -219,8 +228,9 @@ class CompiledPlayer:
         purpose: Purpose = Purpose.SCORE,
     ) -> Episodes:
         rng, played = evaluation_rngs(seed, purpose)[0], []
+        blank = self._blank_position(agent.tree.memory_size)
         for left in range(episodes, 0, -self._num_envs):
-            current, position = Round(left, self._num_envs, cap, self._keys), self._blank_position
+            current, position = Round(left, self._num_envs, cap, self._keys), blank
             while not current.over:
                 if stopping and stopping.is_set():
                     raise AbandonedError
@@ -246,16 +256,19 @@ class CompiledPlayer:
     def close(self) -> None:
         """It holds nothing, so seeds can share it."""
 
-    @cached_property
-    def _blank_position(self) -> Position:
-        start = jax.eval_shape(lambda: self._sampler.start(as_key(np.zeros(2, np.uint32))))
+    def _zeros(self, memory_size: int) -> Position:
+        start = jax.eval_shape(
+            lambda: self._sampler.start(as_key(np.zeros(2, np.uint32)), memory_size)
+        )
         return zeros_like(start)
 
     def _collect(
         self, agent: Flat[Agent], position: Position, bits: UInt32[Array, "2"], fresh: Array
     ) -> tuple[Position, tuple[Shaped[Array, "time envs ..."] | None, ...]]:
         start_key, action_key, env_key = split(as_key(bits), 3)
-        position = chosen_if(fresh, self._sampler.start(start_key), position)
+        position = chosen_if(
+            fresh, self._sampler.start(start_key, agent.tree.memory_size), position
+        )
         rollout, position = self._sampler.collect(agent.tree, position, action_key, env_key)
         info = info_table(rollout, self._keys)
         return position, (rollout.reward, rollout.terminated, rollout.truncated, info)

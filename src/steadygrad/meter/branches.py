@@ -105,7 +105,7 @@ class Branches:
         env, batch_shape = self.batches.environment.compiled, self.batches.batch_shape
         assert env is not None
         start_key, noise_key = split(key_for(keys, Stream.ENVIRONMENTS, root))
-        state, age, _ = CompiledSampler(env, self.task, batch_shape).start(start_key)
+        state, age, *_ = CompiledSampler(env, self.task, batch_shape).start(start_key)
         commands = self.task.actions.nest(script.commands(self.task))
         scripted = _ScriptedEnv(env, script, commands, split(noise_key, script.same_noise.shape))
         position = Position((state, age, jnp.arange(batch_shape.num_envs)), age)

@@ -33,6 +33,8 @@ def obstacle(env: CompiledEnv | None, agent: Agent) -> str | None:
     """Why this environment and kind of policy have no exact gradient, if they have none."""
     if type(env) not in _METHODS:
         return "the environment has no exact gradient"
+    if agent.memory_size:
+        return "a policy with a memory has no exact gradient"
     network = agent.actor.network
     if isinstance(env, LQG) and not (isinstance(network, Network) and not network.hidden):
         return "LQG's gradient is exact only for a linear policy (hidden=none)"

@@ -62,11 +62,11 @@ def measure(setup: MeterSetup, amounts: Amounts, seed: int, title: str) -> Readi
 
 
 def _measure(setup: MeterSetup, amounts: Amounts, seed: int, title: str) -> Reading:
-    restorable = can_restore(setup.environment)
+    restorable = can_restore(setup.environment) and not setup.remembers
     if amounts.split_states and not restorable:
         raise InputError(
-            "The split must restore states, which only compiled tasks and MuJoCo's can do. "
-            "Leave out --split."
+            "The split must restore states, which only compiled tasks and MuJoCo's can do, and "
+            "only for a policy with no memory. Leave out --split."
         )
 
     def freeze(stored: Any, keys: Any) -> FrozenPolicy:

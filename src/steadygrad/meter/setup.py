@@ -22,7 +22,7 @@ from steadygrad.training.devices import machine
 from steadygrad.training.warm_start import ACTOR, WarmStart
 
 BATCH_EPISODES = 16
-IN_STEPS = "envs", "horizon"
+IN_STEPS = "envs", "horizon", "sequence"
 # A row that leaves one of these out means its default, so it can disagree by silence.
 SAME = {
     **dict.fromkeys((*ACTOR, "init_std"), "one policy"),
@@ -110,6 +110,10 @@ class MeterSetup:
         return row
 
     @property
+    def remembers(self) -> bool:
+        return bool(self.shared.memory) or self.shared.frame_stack > 1
+
+    @property
     def policy_settings(self) -> dict[str, Any]:
         """The settings that make up the frozen policy."""
         if self.stored:
@@ -118,6 +122,10 @@ class MeterSetup:
             settings = {key: getattr(self.shared, key) for key in ACTOR}
             if self.environment.task.dimensions:
                 settings["init_std"] = self.shared.init_std
+        if not settings["memory"]:
+            del settings["memory"], settings["memory_size"]
+        if settings["frame_stack"] == 1:
+            del settings["frame_stack"]
         if callable(settings["network"]):
             for key in ("hidden", "activation", "layer_norm"):
                 del settings[key]

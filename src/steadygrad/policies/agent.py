@@ -1,8 +1,10 @@
 """The actor and critic networks, and the agent that they make with their normalisers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,6 +12,16 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from steadygrad.policies import actions
 from steadygrad.policies.distributions import IMPOSSIBLE, Distribution
+from steadygrad.policies.memory import (
+    CELLS,
+    FrameStack,
+    Recurrent,
+    UserCell,
+    frame_size,
+    memory_size,
+    stack_frames,
+    step,
+)
 from steadygrad.policies.networks import Grid, Karpathy, Network
 from steadygrad.policies.normalizers import Moments, Normalizers
 from steadygrad.policies.observations import Inputs, Observation, encode, numbers
@@ -18,7 +30,7 @@ from steadygrad.randomness import split
 from steadygrad.rollout import Action
 from steadygrad.spaces.task import Task
 
-AnyNetwork = Network | Karpathy | UserNetwork
+AnyNetwork = Network | Karpathy | UserNetwork | Recurrent | FrameStack
 Mask = Bool[Array, "rows options"] | None
 
 # A small last layer starts the policy nearly the same in every state.
@@ -53,6 +65,7 @@ class Decision(NamedTuple):
     action: Action
     policy: Distribution
     value: Float[Array, " rows"] | None  # a shared trunk gives it at no cost
+    memory: Float[Array, "rows size"] | None  # for the next step, if the actor has one
 
 
 class Agent(NamedTuple):
@@ -62,17 +75,27 @@ class Agent(NamedTuple):
     critic: AnyNetwork | None  # the actor's own network if the trunk is shared
     normalizers: Normalizers
 
+    @property
+    def memory_size(self) -> int:
+        """How many numbers the actor carries from one step to the next."""
+        return memory_size(self.actor.network)
+
     def encode(self, observation: Observation) -> Inputs:
         return encode(self.actor.task.observations, self.normalizers, observation)
 
     def decide(
-        self, observation: Observation, mask: Mask, noise: Float[Array, "rows noise"]
+        self,
+        observation: Observation,
+        mask: Mask,
+        noise: Float[Array, "rows noise"],
+        memory: Float[Array, "rows size"] | None = None,
     ) -> Decision:
-        task, outputs = self.actor.task, self.actor.network(self.encode(observation))
+        task = self.actor.task
+        outputs, memory = step(self.actor.network, self.encode(observation), memory)
         policy = self.actor.distribution(outputs, task.legal(observation, mask))
         action = actions.sample(task, policy, noise)
         value = outputs[:, -1] if outputs.shape[1] > task.noise_size else None
-        return Decision(actions.to_environment(task, action), action, policy, value)
+        return Decision(actions.to_environment(task, action), action, policy, value, memory)
 
     def value(self, inputs: Inputs) -> Float[Array, " rows"]:
         """The predicted return, in units of `normalizers.reward_unit`."""
@@ -94,6 +117,14 @@ class Architecture:
     critic: Literal["none", "separate", "shared"] = "separate"
     normalize_observations: bool | Literal["clipped"] = True
     normalize_rewards: bool = True
+    memory: str | Callable[..., Any] | None = None  # the name of a cell, or the user's factory
+    memory_size: int = 64
+    frame_stack: int = 1
+
+    @property
+    def own_code(self) -> Any:
+        """The user's network or cell, which a stored policy must be given again."""
+        return next(filter(callable, (self.network, self.memory)), None)
 
     def build(self, key: PRNGKeyArray, init_std: Float[Array, ""] | float = 1.0) -> Agent:
         task, (actor_key, critic_key) = self.task, split(key)
@@ -138,6 +169,55 @@ class Architecture:
         self, hidden: tuple[int, ...], outputs: int, key: PRNGKeyArray, norm: bool, gain: float
     ) -> AnyNetwork:
         example = encode(self.task.observations, None, self.task.blank_observation(1))  # type: ignore[arg-type]
+        if self.memory:
+            return self._recurrent(example, hidden, outputs, key, norm, gain)
+        if self.frame_stack == 1:
+            return self._feed_forward(example, hidden, outputs, key, norm, gain)
+        size = (self.frame_stack - 1) * frame_size(example)
+        stacked, _ = stack_frames(example, jnp.zeros((1, size), jnp.float32))
+        return FrameStack(self._feed_forward(stacked, hidden, outputs, key, norm, gain), size)
+
+    def _recurrent(
+        self,
+        example: Inputs,
+        hidden: tuple[int, ...],
+        outputs: int,
+        key: PRNGKeyArray,
+        norm: bool,
+        gain: float,
+    ) -> Recurrent:
+        keys, size = split(key, 3), self.memory_size
+        width, *later = hidden or (size,)
+        make: Any = (
+            partial(UserCell, self.memory) if callable(self.memory) else CELLS[str(self.memory)]
+        )
+        both = Inputs(jnp.zeros((1, width + size), jnp.float32), ())
+        decoder = Network(
+            both,
+            tuple(later),
+            outputs,
+            keys[2],
+            activation=self.activation,
+            layer_norm=norm,
+            head_gain=gain,
+        )
+        return Recurrent(
+            self._feed_forward(example, (), width, keys[0], False, 1.0),
+            make(width, size, keys[1]),
+            decoder,
+            self.activation,
+            2 * size if self.memory == "lstm" else size,
+        )
+
+    def _feed_forward(
+        self,
+        example: Inputs,
+        hidden: tuple[int, ...],
+        outputs: int,
+        key: PRNGKeyArray,
+        norm: bool,
+        gain: float,
+    ) -> AnyNetwork:
         if callable(self.network):
             return UserNetwork(self.network, example, outputs, key)
         if self.network == "karpathy":

@@ -130,7 +130,7 @@ class Karpathy(eqx.Module):
 
 def _with_grids(grids: tuple[Grid, ...], inputs: Inputs) -> Inputs:
     """With each grid moved from the vector to the images."""
-    vector, images = inputs
+    vector, images = inputs.vector, inputs.images
     for part, start in reversed(grids):
         before, cells, after = jnp.split(vector, [start, start + part.size], axis=-1)
         images += (channels_last(part, cells.reshape(cells.shape[0], *part.shape)),)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8
 
 from steadygrad.policies.normalizers import Moments, Normalizers
+from steadygrad.rollout import Memory
 from steadygrad.spaces.layout import Arrays, Layout
 from steadygrad.spaces.parts import Part
 
@@ -25,6 +26,7 @@ class Inputs(NamedTuple):
 
     vector: Float[Array, "*batch features"]
     images: tuple[UInt8[Array, "*batch height width channels"], ...]
+    memory: Memory | None = None  # only for a network that has one
 
 
 def from_origins(layout: Layout, origins: tuple[Any, ...] | None, arrays: Any) -> Any:

@@ -15,6 +15,7 @@ from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent, Architecture, Decision
 from steadygrad.policies.distributions import Distribution
 from steadygrad.policies.flat import Flat
+from steadygrad.policies.memory import forgotten, step
 from steadygrad.policies.observations import from_origins
 from steadygrad.policies.policy_file import save_policy
 from steadygrad.rollout import Action
@@ -24,23 +25,28 @@ from steadygrad.spaces.task import Task
 from steadygrad.storage.files import writing
 
 
-def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
+def _decide(
+    agent: Flat[Agent], observation: Any, mask: Any, noise: Any, memory: Any = None
+) -> Decision:
     if noise is None:
         noise = jnp.zeros((len(observation[0]), agent.tree.actor.task.noise_size), jnp.float32)
-    return agent.tree.decide(observation, mask, noise)
+    return agent.tree.decide(observation, mask, noise, memory)
 
 
-def _command(*arguments: Any) -> tuple[Array, ...]:
-    return _decide(*arguments).command
+def _command(*arguments: Any) -> tuple[tuple[Array, ...], Any]:
+    decision = _decide(*arguments)
+    return decision.command, decision.memory
 
 
 _shared_decide, _shared_command = jax.jit(_decide), jax.jit(_command)
 
 
 @jax.jit
-def _value(flat: Flat[Agent], observation: Any) -> Float[Array, " rows"]:
+def _value(flat: Flat[Agent], observation: Any, memory: Any) -> tuple[Float[Array, " rows"], Any]:
+    """The value, and the critic's next memory."""
     agent = flat.tree
-    return agent.value(agent.encode(observation)) * agent.normalizers.reward_unit
+    outputs, memory = step(agent.critic, agent.encode(observation), memory)
+    return outputs[:, -1] * agent.normalizers.reward_unit, memory
 
 
 @jax.tree_util.register_pytree_node_class
@@ -49,9 +55,14 @@ class Policy:
 
     The normalisers are part of the policy, and are frozen. It is a pytree, and its methods work
     under `jit`, `vmap`, `grad` and `jvp`, where they check shapes but not values.
+
+    If it has a memory, `act` adds to that until `reset`, and the other methods only read it.
     """
 
     run: Path | None = None  # the folder that it came from, which says what it was trained on
+
+    _memory: Any = None  # the actor's
+    _critic_memory: Any = None
 
     def __init__(
         self, agent: Agent, architecture: Architecture | None = None, seed: int | None = None
@@ -67,6 +78,11 @@ class Policy:
     def task(self) -> Task:
         return self.agent.actor.task
 
+    @cached_property
+    def memory_size(self) -> int:
+        """How many numbers it carries from one step to the next."""
+        return self.agent.memory_size
+
     def act(
         self,
         observation: Any,
@@ -81,34 +97,55 @@ class Policy:
         if key is not None or self._is_traced(observation, mask):
             if key is None and not greedy:
                 raise InputError("Under a JAX transformation, act needs a key or greedy=True.")
+            if self.memory_size:
+                raise InputError("This policy has a memory. For a pure function, use `sample`.")
             return self.sample(observation, None if greedy else key, mask)[0]
         rows, mask, single = self._read(observation, mask)
-        command = self._own_command(rows, mask, self._noise(rows, None if greedy else self._rng))
+        noise = self._noise(rows, None if greedy else self._rng)
+        command, self._memory = self._own_command(rows, mask, noise, self._remembered(rows))
+        if self._memory is not None and self.agent.critic is not None:
+            _, self._critic_memory = _value(self._flat, rows, self._critic_memory)
         arrays = [np.asarray(part) for part in command]
         return self.task.actions.join([array[0] for array in arrays] if single else arrays)
 
+    def reset(self, rows: Any = None) -> None:
+        """Forget everything, as an episode begins. For a batch, `rows` may mark where one does."""
+        if rows is None or self._memory is None:
+            self._memory = self._critic_memory = None
+            return
+        if (first := np.asarray(rows)).dtype != bool or first.shape != (len(self._memory),):
+            raise InputError(f"rows must be {len(self._memory)} booleans, one for each episode.")
+        self._memory, self._critic_memory = (
+            forgotten(m, first) for m in (self._memory, self._critic_memory)
+        )
+
     def sample(
-        self, observation: Any, key: PRNGKeyArray | None, mask: Any = None
-    ) -> tuple[Any, Action]:
-        """An action for the environment, and the sample behind it. Without a key it is greedy."""
+        self, observation: Any, key: PRNGKeyArray | None, mask: Any = None, memory: Any = None
+    ) -> tuple[Any, Action, Any]:
+        """An action for the environment, the sample behind it, and the next memory, if any.
+
+        It is a pure function. Without a key it is greedy, and without a memory an episode begins.
+        """
         rows, mask, single = self._read(observation, mask)
         if key is not None and not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
             key = jax.random.wrap_key_data(key)
         noise = None if key is None else draw_noise(self.task, key, len(rows[0]))
-        command, action, *_ = _shared_decide(self._flat, rows, mask, noise)
-        return _unbatched((self.task.actions.nest(command), action), single)
+        memory = memory[None] if single and memory is not None else memory
+        command, action, *_, memory = _shared_decide(self._flat, rows, mask, noise, memory)
+        return _unbatched((self.task.actions.nest(command), action, memory), single)
 
     def distribution(self, observation: Any, mask: Any = None) -> Distribution:
         """The distribution of the action before it is rescaled and clipped."""
         rows, mask, single = self._read(observation, mask)
-        return _unbatched(_shared_decide(self._flat, rows, mask, None).policy, single)
+        return _unbatched(self._distribution(rows, mask), single)
 
     def value(self, observation: Any) -> Any:
         """The critic's estimate of the discounted return, in the environment's units."""
         if self.agent.critic is None:
             raise InputError("This policy was trained without a critic, so it has no value.")
         rows, single = self._rows(observation)
-        values = _value(self._flat, rows)
+        self._remembered(rows)
+        values, _ = _value(self._flat, rows, self._critic_memory)
         if self._is_traced(values):
             return _unbatched(values, single)
         return float(np.asarray(values)[0]) if single else np.array(values)
@@ -118,7 +155,7 @@ class Policy:
         if not self.task.choices:
             raise InputError("The actions are continuous, so they have no probabilities.")
         rows, mask, single = self._read(observation, mask)
-        logs = _shared_decide(self._flat, rows, mask, None).policy.log_probabilities
+        logs = self._distribution(rows, mask).log_probabilities
         table = _unbatched((jnp if self._is_traced(logs) else np).exp(logs), single)
         each = [table[..., choice, :size] for choice, size in enumerate(self.task.choices)]
         return each[0] if len(each) == 1 else each
@@ -133,11 +170,13 @@ class Policy:
         save_policy(file, self.agent, self._architecture)
         return file
 
-    def commands(self, rows: Arrays, mask: Any, rng: np.random.Generator | None) -> Arrays:
+    def commands(
+        self, rows: Arrays, mask: Any, rng: np.random.Generator | None, memory: Any
+    ) -> tuple[Arrays, Any]:
         """`act` on the arrays that a simulator gives and takes. Without an `rng` it is greedy."""
         rows = from_origins(self.task.observations, self._origins, rows)
-        command = _shared_command(self._flat, rows, mask, self._noise(rows, rng))
-        return tuple(map(np.asarray, command))
+        command, memory = _shared_command(self._flat, rows, mask, self._noise(rows, rng), memory)
+        return tuple(map(np.asarray, command)), memory
 
     def tree_flatten(self) -> tuple[tuple[Flat[Agent]], Architecture | None]:
         return (self._flat,), self._architecture
@@ -164,6 +203,17 @@ class Policy:
     @cached_property
     def _has_traced_weights(self) -> bool:
         return any(isinstance(array, jax.core.Tracer) for array in self._flat.arrays)
+
+    def _remembered(self, rows: Arrays) -> Any:
+        if self._memory is not None and len(self._memory) != len(rows[0]):
+            raise InputError(
+                f"This policy remembers {len(self._memory)} episodes, and was given "
+                f"{len(rows[0])} observations. Call reset() first."
+            )
+        return self._memory
+
+    def _distribution(self, rows: Arrays, mask: Any) -> Distribution:
+        return _shared_decide(self._flat, rows, mask, None, self._remembered(rows)).policy
 
     def _is_traced(self, *values: Any) -> bool:
         leaves = jax.tree.leaves(values)

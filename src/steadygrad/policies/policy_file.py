@@ -9,6 +9,7 @@ import numpy as np
 
 from steadygrad.errors import InputError
 from steadygrad.policies.agent import Agent, Architecture
+from steadygrad.policies.memory import CELLS
 from steadygrad.policies.networks import NAMED_NETWORKS
 from steadygrad.policies.user_networks import NetworkFactory
 from steadygrad.randomness import as_key
@@ -17,13 +18,15 @@ from steadygrad.storage.files import pack_arrays, read_arrays, write_atomically
 from steadygrad.storage.formats import FORMAT, migrate_architecture
 from steadygrad.storage.trees import filled, named_arrays
 
+OWN = "own"  # in place of the user's code
+
 
 def save_policy(path: Path, agent: Agent, architecture: Architecture, **notes: Any) -> None:
     about = notes | {
         field.name: getattr(architecture, field.name) for field in fields(architecture)
     }
     about |= {"format": FORMAT, "task": architecture.task.to_json()}
-    about["network"] = "own" if callable(architecture.network) else architecture.network
+    about |= {key: OWN for key in ("network", "memory") if callable(about[key])}
     write_atomically(path, pack_arrays(named_arrays(_stored(agent, architecture)), about))
 
 
@@ -54,12 +57,14 @@ def _architecture(
         values["task"] = Task.from_json(about["task"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is not a policy file.") from error
-    if values["network"] not in NAMED_NETWORKS:
+    for key, part in (("network", "network"), ("memory", "cell")):
+        if values[key] in (*NAMED_NETWORKS, *CELLS, None):
+            continue
         if not callable(network):
             raise InputError(
-                f"{path} was trained with your own network. Give it again, as "
+                f"{path} was trained with your own {part}. Give it again, as "
                 "--network file.py:name or, in Python, network=."
             )
-        values["network"] = network
+        values[key] = network
     values |= {key: tuple(values[key]) for key in ("hidden", "critic_hidden")}
     return Architecture(**values)

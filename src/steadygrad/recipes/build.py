@@ -31,6 +31,7 @@ from steadygrad.updates.base import UpdateRule
 def build(r: Recipe, task: Task, budget: Budget, env: CompiledEnv | None) -> Algorithm:
     critic = "none" if not uses_critic(r) else "shared" if r.shared_trunk else "separate"
     layers = r.network, r.hidden, r.critic_hidden, r.activation, r.layer_norm
+    normalizing = r.normalize_observations, r.normalize_rewards
     if r.batch_episodes is None:
         shape = BatchShape(r.envs, r.horizon, whole_episodes=False)
     else:
@@ -39,7 +40,7 @@ def build(r: Recipe, task: Task, budget: Budget, env: CompiledEnv | None) -> Alg
     return Algorithm(
         _estimator(r, task),
         _update_rule(r),
-        Architecture(task, *layers, critic, r.normalize_observations, r.normalize_rewards),
+        Architecture(task, *layers, critic, *normalizing, r.memory, r.memory_size, r.frame_stack),
         shape,
         budget.amount,
         budget.unit,
@@ -56,6 +57,7 @@ def build(r: Recipe, task: Task, budget: Budget, env: CompiledEnv | None) -> Alg
         discount_gradient=r.discount_gradient,
         reset_at_reward=r.reset_at_reward,
         fit_first=r.fit_first,
+        sequence=r.sequence if r.memory else 1,
     )
 
 

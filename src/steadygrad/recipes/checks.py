@@ -81,6 +81,16 @@ def _contradictions(r: Recipe, task: Task, vector_size: int | None) -> Iterator[
             yield "network=karpathy is for Pong, with frames=difference and two actions."
         if len(r.hidden) != 1 or len(r.critic_hidden) != 1 or r.shared_trunk:
             yield "network=karpathy has one hidden layer and one output."
+    if r.memory and r.frame_stack > 1:
+        yield "a cell and frame_stack are two kinds of memory. Choose one."
+    if r.memory and r.network not in ("mlp", "cnn"):
+        yield "a cell needs network=mlp or cnn. With any other, use frame_stack."
+    if r.frame_stack > 1 and (
+        r.network == "karpathy" or (r.network == "cnn" and not task.has_images)
+    ):
+        yield f"network={r.network} reads only one observation here, so it cannot stack them."
+    if (r.memory or r.frame_stack > 1) and is_pathwise(r):
+        yield "weight=pathwise learns a Q of one observation, so it cannot have a memory."
     if is_pathwise(r) and (task.choices or task.has_images):
         yield "weight=pathwise needs continuous actions, and observations without images."
     if is_pathwise(r) and r.control != "none":
@@ -100,6 +110,9 @@ def _contradictions(r: Recipe, task: Task, vector_size: int | None) -> Iterator[
     if r.batch_episodes is None:
         if vector_size not in (None, r.envs):
             yield f"envs={r.envs}, but the vector environment has {vector_size} environments."
+        sequences = r.envs * -(-r.horizon // r.sequence)
+        if r.memory and max(r.minibatches, r.critic_minibatches) > sequences:
+            yield f"a batch has only {sequences} sequences, too few for so many minibatches."
         for key in ("minibatches", "critic_minibatches", "psi_minibatches"):
             if getattr(r, key) > r.envs * r.horizon:
                 yield f"{key}={getattr(r, key)} is more than a batch's {r.envs * r.horizon} steps."

@@ -105,6 +105,7 @@ DISCRETE = When(lambda _, task: not task.dimensions, "the actions are all discre
 FIXED_STD = When(lambda r, _: r.std is not None, "std sets σ. Add std=none")
 FIXED_ENTROPY = When(lambda r, task: r.std is not None and not task.choices, FIXED_STD.reason)
 OWN_NETWORK = When(lambda r, _: callable(r.network), "the network is your own")
+NO_CELL = When(lambda r, _: r.memory is None, "there is no cell. Add memory=gru")
 KARPATHY = When(lambda r, _: r.network == "karpathy", "the network is fixed")
 NO_ACTIVATION = When(
     lambda r, _: not learns_psi(r) and r.network not in ("mlp", "cnn"), "the network has its own"

@@ -14,6 +14,7 @@ from steadygrad.runs.history import Budget
 from steadygrad.spaces.task import Task
 
 FEWEST_UPDATES = 32  # a small budget gets smaller batches
+SEQUENCE = 32
 SHORT_EPISODE = 256
 REPLAYED_NUMBERS = 35_000_000  # a run holds several copies of its state
 
@@ -129,8 +130,14 @@ def resolve(
             values["horizon"] //= 2
     batch = None if whole else values["envs"] * values["horizon"]
 
+    longest = task.time_limit or values["episode_cap"]
+    values.setdefault("sequence", longest if whole else min(values["horizon"], SEQUENCE))
+
     def minibatches(rows: int | None) -> int:
-        return 1 if rows is None else 8 if batch is None else max(1, batch // rows)
+        count = 1 if rows is None else 8 if batch is None else max(1, batch // rows)
+        if not values.get("memory"):
+            return count
+        return min(count, values["batch_episodes"] or max(1, batch // values["sequence"]))
 
     # Each of these follows settings that come before it.
     values.setdefault("minibatches", minibatches(rows))

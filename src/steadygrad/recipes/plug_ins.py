@@ -6,6 +6,7 @@ from typing import Any
 from steadygrad.errors import InputError
 from steadygrad.estimators.base import Estimator
 from steadygrad.optim import OPTIMIZERS
+from steadygrad.policies.memory import CELLS
 from steadygrad.policies.networks import NAMED_NETWORKS
 from steadygrad.recipes.values import RULES
 from steadygrad.updates.base import UpdateRule
@@ -19,6 +20,7 @@ def load_plug_ins(settings: dict[str, Any]) -> dict[str, Any]:
         "update": lambda rule: rule if rule in RULES else _instance("update", UpdateRule, rule),
         "network": load_network,
         "optimizer": _optimizer,
+        "memory": _cell,
     }
     return {
         key: loaders[key](value) if key in loaders else value for key, value in settings.items()
@@ -45,6 +47,18 @@ def load_network(value: Any) -> Any:
         raise InputError(
             f"network={value} is not valid: use {', '.join(NAMED_NETWORKS)}, or a function of "
             "(input_shape, outputs, key) that makes an Equinox or Flax module."
+        )
+    return found
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() in CELLS:
+        return value.lower()
+    found = load_object(value) if isinstance(value, str) and ":" in value else value
+    if found is not None and not callable(found):
+        raise InputError(
+            f"memory={value} is not valid: use none, {', '.join(CELLS)}, or a function of "
+            "(inputs, size, key=) that makes an Equinox cell."
         )
     return found
 

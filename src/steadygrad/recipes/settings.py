@@ -39,6 +39,8 @@ _OTHER_NAMES = {
     "ent_coef": "entropy",
     "vf_coef": "value_coef",
     "net_arch": "hidden",
+    "lstm_hidden_size": "memory_size",
+    "n_stack": "frame_stack",
     "max_kl": "target_kl",
 }
 
@@ -182,6 +184,14 @@ class Recipe(BaseModel):
         False, when.OWN_NETWORK, when.KARPATHY
     )
     """Normalise each hidden layer: true, false, or critic for the critic alone."""
+    memory: Annotated[Any, OrNone] = _setting()
+    """A recurrent cell for actor and critic: none, gru, lstm, or your own as file.py:name."""
+    memory_size: Annotated[Count, Field(le=2**14)] = _setting(64, when.NO_CELL)
+    """The cell's units."""
+    sequence: Count = _setting(None, when.NO_CELL, use="update")
+    """The steps that the gradient flows back through, in the cell."""
+    frame_stack: Annotated[Count, Field(le=256)] = _setting(1)
+    """How many of the latest observations the networks read."""
     init_std: Positive = _setting(None, when.DISCRETE, when.FIXED_STD)
     """The first σ of continuous actions. A bounded action spans -1 to 1."""
     std: Limit = _setting(None, when.DISCRETE, use="update")

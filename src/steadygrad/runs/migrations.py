@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from steadygrad.runs.env_args import Withheld, decode_args, encode_args
-from steadygrad.storage.formats import READING_1, with_clipping
+from steadygrad.storage.formats import READING_1, WITHOUT_MEMORY, with_clipping
 
 # JSON turned keys such as 0, 0.5 and True into text, so one that looks so may have been either.
 _DOUBTFUL_KEY = re.compile(r'"(-?[\d.]+(e[-+]?\d+)?|true|false|null)": ')
@@ -16,7 +16,7 @@ def migrate_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """`format` stays, since some of what format 1 left out cannot be made up for."""
     if settings["format"] > 1:
         return settings
-    recipe = with_clipping(settings["recipe"])
+    recipe = with_clipping(settings["recipe"]) | WITHOUT_MEMORY
     recipe |= {"stagger": None} if "envs" in recipe else {}
     return settings | {
         "recipe": recipe,
@@ -56,7 +56,11 @@ def same_args(settings: Mapping[str, Any], encoded: Mapping[str, Any]) -> bool:
 
 def identity_1(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The inverse of `migrate_settings`, to find what format 1 named by a hash."""
-    recipe = {key: value for key, value in settings["recipe"].items() if key != "stagger"}
+    recipe = {
+        key: value
+        for key, value in settings["recipe"].items()
+        if key not in ("stagger", *WITHOUT_MEMORY)
+    }
     recipe["normalize_observations"] = bool(recipe["normalize_observations"])
     task = {key: value for key, value in settings["task"].items() if key not in READING_1}
     args = json.loads(json.dumps(decode_args(settings["env_args"]), default=str))

@@ -13,6 +13,7 @@ FORMAT = 2
 
 # How format 1 read the spaces.
 READING_1 = {"largest_bound": 1e18, "pads_images": False, "finds_masks": False}
+WITHOUT_MEMORY = {"memory": None, "frame_stack": 1}
 _RENAMED_SINCE_1 = {
     r"^(actor\.network|critic)\.eyes\b": r"\1.encoders",
     r"^ledger\b": "tracker",
@@ -31,7 +32,11 @@ def check_format(data: Any, path: Path) -> None:
 def migrate_architecture(about: dict[str, Any]) -> dict[str, Any]:
     if about["format"] > 1:
         return about
-    return with_clipping(about) | {"task": about["task"] | READING_1}
+    return (
+        with_clipping(about)
+        | WITHOUT_MEMORY
+        | {"memory_size": 64, "task": about["task"] | READING_1}
+    )
 
 
 def migrate_arrays(

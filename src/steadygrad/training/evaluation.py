@@ -109,7 +109,7 @@ class Evaluator:
         if not (file := self.folder.best_policy_file).exists():
             return None
         step, mean = read_arrays(file)[1]["evaluation"]
-        agent, _ = load_policy(file, self.architecture.network)  # type: ignore[arg-type]
+        agent, _ = load_policy(file, self.architecture.own_code)
         return Candidate(step, mean, Flat.from_tree(agent))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from steadygrad.errors import InputError
 from steadygrad.policies.agent import Agent, Architecture
+from steadygrad.policies.memory import CELLS
 from steadygrad.policies.policy_file import load_policy
 from steadygrad.recipes.plug_ins import load_network
 from steadygrad.recipes.settings import Recipe
@@ -16,7 +17,8 @@ from steadygrad.spaces.task import Task
 from steadygrad.state import State
 
 # The settings that make up an actor, and those that a critic's values depend on besides.
-ACTOR = "network", "hidden", "activation", "layer_norm", "normalize_observations"
+ACTOR: tuple[str, ...] = "network", "hidden", "activation", "layer_norm", "normalize_observations"
+ACTOR += "memory", "memory_size", "frame_stack"
 CRITIC = "critic", "critic_hidden", "normalize_rewards"
 
 
@@ -31,7 +33,8 @@ class WarmStart:
     @classmethod
     def from_run(cls, run: str | Path, recipe: Recipe, task: Task) -> Self:
         file = find_run(run).policy_file
-        agent, architecture = load_policy(file, recipe.network and load_network(recipe.network))
+        own = recipe.network if recipe.memory in (None, *CELLS) else recipe.memory
+        agent, architecture = load_policy(file, own and load_network(own))
         if not architecture.task.same_spaces(task):
             raise InputError(f"{run} was trained on other observation or action spaces.")
         for key in ACTOR:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from steadygrad.batches import occupied
 from steadygrad.estimators.reinforce import MovingAverage
 from steadygrad.optim import TrainState
 from steadygrad.policies.agent import Actor
@@ -62,7 +63,8 @@ class SignalToNoise(NamedTuple):
         self, actor: TrainState[Actor], surrogate: Surrogate, rollout: Rollout
     ) -> SignalToNoise:
         # Environments are independent. A lone environment is cut into stretches of time instead.
-        units = rollout.valid.T if rollout.valid.shape[1] > 1 else rollout.valid
+        taken = occupied(rollout.valid, surrogate.samples.length)
+        units = taken.T if taken.shape[1] > 1 else taken
         groups = min(GROUPS, len(units))
         if groups == 1:
             return self

@@ -35,6 +35,7 @@ class Slow(gym.Wrapper):
 
 
 @pytest.mark.skipif(not (find_spec("ray") and can_isolate()), reason="it needs Ray and a namespace")
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_node_gives_the_local_results():
     Path("code").mkdir()
     Path("code/pole.py").write_text(ENVIRONMENT)

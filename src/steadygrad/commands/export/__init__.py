@@ -51,4 +51,4 @@ def export(
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content)
-    return Export(path, Ports.from_task(policy.task), greedy, difference)
+    return Export(path, Ports.from_task(policy.task, policy.memory_size), greedy, difference)

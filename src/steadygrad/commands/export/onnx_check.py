@@ -1,5 +1,7 @@
 """Checking that an ONNX model acts as the agent does."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import onnx
@@ -26,15 +28,23 @@ def verify(content: bytes, agent: Agent, greedy: bool) -> float:
     task, rng = agent.actor.task, np.random.default_rng(0)
     observation = _observations(agent, rng)
     mask = _masks(task.actions, rng) if task.masked else None
-    outputs = _run(content, greedy, observation if mask is None else [*observation, mask])
+    # Whole numbers, as a stack of frames holds pixels.
+    memory = (
+        rng.integers(0, 2, (ROWS, agent.memory_size)).astype(np.float32)
+        if agent.memory_size
+        else None
+    )
+    outputs = _run(content, greedy, jax.tree.leaves((observation, mask, memory)))
     noise = np.zeros((ROWS + 1, task.noise_size), np.float32) if greedy else outputs.pop()
     stored = task.observations.split(task.observations.nest(observation), batch_ndim=1)
     stored = from_origins(task.observations, jax.device_get(agent.normalizers.origins), stored)
     # The first row is there twice, as in `outputs`, so that one compiled call checks both runs.
-    rows = jax.tree.map(lambda x: np.concatenate([x, x[:1]]), (stored, mask))
+    rows = jax.tree.map(lambda x: np.concatenate([x, x[:1]]), (stored, mask, memory))
     with jax.default_matmul_precision("highest"):
         decision, scores = jax.device_get(_decide(Flat.from_tree(agent), *rows, noise))
 
+    if memory is not None and not np.allclose(outputs.pop(), decision.memory, NEAR_TIE, NEAR_TIE):
+        raise _failed("it remembers other numbers than the policy")
     differences, picks = [0.0], []
     for part, got, command in zip(task.actions.parts, outputs, decision.command, strict=True):
         if part.kind == "box":
@@ -53,10 +63,14 @@ def verify(content: bytes, agent: Agent, greedy: bool) -> float:
 
 @jax.jit
 def _decide(
-    flat: Flat[Agent], observation: Arrays, mask: Array | None, noise: Float[Array, "rows noise"]
+    flat: Flat[Agent],
+    observation: Arrays,
+    mask: Array | None,
+    memory: Any,
+    noise: Float[Array, "rows noise"],
 ) -> tuple[Decision, Float[Array, "rows choices options"]]:
     """The decision, and the Gumbel-perturbed log-probabilities whose argmax it took."""
-    task, decision = flat.tree.actor.task, flat.tree.decide(observation, mask, noise)  # type: ignore[arg-type]
+    task, decision = flat.tree.actor.task, flat.tree.decide(observation, mask, noise, memory)  # type: ignore[arg-type]
     gumbel = by_choice(task, noise[:, task.dimensions :], 0)
     return decision, decision.policy.log_probabilities + gumbel
 

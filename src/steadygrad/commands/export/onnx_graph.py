@@ -21,6 +21,7 @@ from onnx_ir.passes import common as passes
 from steadygrad.commands.export.onnx_ports import BATCH, Ports
 from steadygrad.errors import RunError
 from steadygrad.policies.agent import Agent
+from steadygrad.policies.memory import blank_memory
 from steadygrad.policies.user_networks import FlaxModule
 from steadygrad.spaces.parts import Part
 from steadygrad.spaces.task import Task
@@ -33,7 +34,7 @@ NOISE = "noise"  # the name of a sampling model's random numbers, which are inte
 def to_onnx(agent: Agent, greedy: bool) -> bytes:
     """The contents of the .onnx file."""
     task, model = agent.actor.task, _convert(agent, greedy)
-    graph, ports, nodes = model.graph, Ports.from_task(task), _Nodes(model.graph)
+    graph, ports, nodes = model.graph, Ports.from_task(task, agent.memory_size), _Nodes(model.graph)
 
     inputs = [ir.val(port.name, _type(port.dtype), ir.Shape(port.shape)) for port in ports.inputs]
     shifted = list(inputs)
@@ -47,9 +48,10 @@ def to_onnx(agent: Agent, greedy: bool) -> bytes:
     ir.convenience.replace_all_uses_with(list(graph.inputs), cast)
     graph.inputs[:] = inputs
 
-    for index, (part, port) in enumerate(zip(task.actions.parts, ports.outputs, strict=True)):
-        action = graph.outputs[index] = _restore(nodes, part, graph.outputs[index])
-        action.name, action.dtype, action.shape = port.name, _type(port.dtype), ir.Shape(port.shape)
+    for index, part in enumerate(task.actions.parts):
+        graph.outputs[index] = _restore(nodes, part, graph.outputs[index])
+    for output, port in zip(graph.outputs, ports.outputs, strict=True):
+        output.name, output.dtype, output.shape = port.name, _type(port.dtype), ir.Shape(port.shape)
 
     model.producer_name, model.producer_version = "steadygrad", version("steadygrad")
     model.metadata_props["steadygrad"] = json.dumps({"greedy": greedy, **asdict(ports)})
@@ -59,17 +61,19 @@ def to_onnx(agent: Agent, greedy: bool) -> bytes:
 
 
 def _convert(agent: Agent, greedy: bool) -> ir.Model:
-    """The model of `Agent.decide` alone: from an observation, a mask and noise to the action."""
+    """The model of `Agent.decide` alone: from observation, mask, memory and noise to the action."""
     agent = jax.tree.map(_without_flax, agent, is_leaf=lambda x: isinstance(x, FlaxModule))
     task = agent.actor.task
     noise = None if greedy else np.zeros((1, task.noise_size), np.float32)
-    examples, nesting = jax.tree.flatten((task.blank_observation(1), task.blank_mask(1), noise))
+    seen = task.blank_observation(1), task.blank_mask(1), blank_memory(agent.memory_size, 1)
+    examples, nesting = jax.tree.flatten((*seen, noise))
 
     def decide(*arrays: Array) -> tuple[Array, ...]:
-        observation, mask, noise = jax.tree.unflatten(nesting, arrays)
+        observation, mask, memory, noise = jax.tree.unflatten(nesting, arrays)
         if greedy:
             noise = jnp.zeros((arrays[0].shape[0], task.noise_size), jnp.float32)
-        return agent.decide(observation, mask, noise).command
+        decision = agent.decide(observation, mask, noise, memory)
+        return tuple(jax.tree.leaves((decision.command, decision.memory)))
 
     shapes = [jax.ShapeDtypeStruct((BATCH, *x.shape[1:]), x.dtype) for x in examples]
     unpatched = dict(vars(jnp))

@@ -16,7 +16,9 @@ class Port:
     name: str
     dtype: str
     shape: tuple[str | int, ...]
-    path: tuple[str | int, ...] | None  # the keys of its part in the space; None for the mask
+    path: (
+        tuple[str | int, ...] | None
+    )  # the keys of its part in the space; None for a mask or memory
     meaning: str
 
 
@@ -26,12 +28,17 @@ class Ports:
     outputs: list[Port]
 
     @classmethod
-    def from_task(cls, task: Task) -> Self:
+    def from_task(cls, task: Task, memory_size: int) -> Self:
         inputs, shape = _ports("observation", task.observations), (BATCH, task.actions.options)
         if task.masked:
             meaning = "true for each legal option, in order"
             inputs.append(Port("action_mask", "bool", shape, None, meaning))
-        return cls(inputs, _ports("action", task.actions))
+        outputs, shape = _ports("action", task.actions), (BATCH, memory_size)
+        if memory_size:
+            meaning = "zeros at an episode's start, and then the step before's next_memory"
+            inputs.append(Port("memory", "float32", shape, None, meaning))
+            outputs.append(Port("next_memory", "float32", shape, None, "for the next step"))
+        return cls(inputs, outputs)
 
 
 def _ports(role: str, layout: Layout) -> list[Port]:

@@ -84,12 +84,11 @@ def train(
 
     from steadygrad.commands.train.request import request
     from steadygrad.commands.train.result import Training
-    from steadygrad.recipes.plug_ins import load_network
 
     del options["config"]
     with request(recipes=[parsed], recipes_as_given=recipe, **options) as asked:
         outcome = asked.train(str(parsed))
-    trained = Training.from_outcome(outcome, began, parsed.network and load_network(parsed.network))
+    trained = Training.from_outcome(outcome, began, asked.specs[0].algorithm.architecture.own_code)
     trained.save_picture()
     trained.seconds["total"] = time.perf_counter() - began
     return trained

@@ -15,6 +15,7 @@ from steadygrad.envs.host.simulator import Simulator, TimeStep
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent, Decision
 from steadygrad.policies.flat import Flat
+from steadygrad.policies.memory import blank_memory
 from steadygrad.policies.observations import from_origins
 from steadygrad.randomness import Stream, environment_seeds, generator
 from steadygrad.rollout import Rollout
@@ -36,8 +37,8 @@ class Collected(NamedTuple):
 
 
 @jax.jit
-def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any) -> Decision:
-    return agent.tree.decide(observation, mask, noise)
+def _decide(agent: Flat[Agent], observation: Any, mask: Any, noise: Any, memory: Any) -> Decision:
+    return agent.tree.decide(observation, mask, noise, memory)
 
 
 class HostSampler:
@@ -63,6 +64,7 @@ class HostSampler:
         self._age = np.zeros(num_envs, np.int32)
         self._cutoffs = cutoffs(num_envs, stagger) if stagger else None
         self._origins: Any = None
+        self._memory: Any = None  # the actor's, after the latest decision
         # Each environment needs a slot for its last observation, and one for each truncation.
         time_outs = math.ceil(batch_shape.horizon / (task.time_limit or math.inf))
         truncations = max(time_outs, 1) if stagger else time_outs
@@ -106,7 +108,8 @@ class HostSampler:
         """Return a rollout of the usual shapes, for compiling ahead of time."""
         task, num_envs, flags = self.task, self.num_envs, np.ones(self.num_envs, bool)
         seen = task.blank_observation(num_envs), task.blank_mask(num_envs)
-        decision = _decide(agent, *seen, np.zeros((num_envs, task.noise_size), np.float32))
+        memory = blank_memory(agent.tree.memory_size, num_envs)
+        decision = _decide(agent, *seen, np.zeros((num_envs, task.noise_size), np.float32), memory)
         after = TimeStep(
             *seen, np.zeros(num_envs), flags, flags, flags, {}, np.zeros((num_envs, 1))
         )
@@ -148,12 +151,18 @@ class HostSampler:
     def _decide(
         self, agent: Flat[Agent], now: TimeStep, rng: np.random.Generator
     ) -> tuple[Arrays, Arrays, Any, Decision]:
-        """Return the simulator's actions, and the observation, mask and decision to record."""
+        """Return the simulator's actions, and the observation, mask and decision to record.
+
+        That decision has the memory that it was made with.
+        """
         if self._origins is None:  # they never change
             self._origins = jax.device_get(agent.tree.normalizers.origins) or ()
+            self._memory = blank_memory(agent.tree.memory_size, self.num_envs)
         observation, mask = self._stored(now.observation), now.mask if self.task.masked else None
-        decision = _decide(agent, observation, mask, draw_noise(self.task, rng, self.num_envs))
-        return tuple(map(np.asarray, decision.command)), observation, mask, decision
+        noise, memory = draw_noise(self.task, rng, self.num_envs), now.carried(self._memory)
+        decision = _decide(agent, observation, mask, noise, memory)
+        self._memory, command = decision.memory, tuple(map(np.asarray, decision.command))
+        return command, observation, mask, decision._replace(memory=memory)
 
     def _step_and_cut(self, command: Arrays) -> tuple[TimeStep, Bool[np.ndarray, " envs"]]:
         """Step, truncate the first episodes that reach their cutoffs, and return which did."""
@@ -178,6 +187,7 @@ class HostSampler:
             "action": decision.action,
             "policy": decision.policy,
             "value": decision.value,
+            "memory": decision.memory,
             "reward": after.reward,
             "terminated": after.terminated,
             "truncated": after.truncated,

@@ -35,6 +35,13 @@ class TimeStep(NamedTuple):
     last_observation: dict[int, Arrays]  # by environment, for each episode that has just ended
     info: Float64[np.ndarray, "envs keys"]  # NaN where the step gave none
 
+    def carried(self, memory: Any) -> Any:
+        """A policy's memory for `observation`: empty where that begins an episode."""
+        if memory is None:
+            return None
+        first = ~self.valid | self.terminated | self.truncated
+        return np.where(first[:, None], np.float32(0), memory)
+
 
 class Simulator(ABC):
     """Checks and reports each step. Subclasses only fill the buffers."""

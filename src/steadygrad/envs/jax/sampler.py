@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from steadygrad.compiling import scan_while
 from steadygrad.envs.batch_shape import NEVER, BatchShape
 from steadygrad.envs.jax.base import CompiledEnv, take_step
 from steadygrad.policies.actions import draw_noise
 from steadygrad.policies.agent import Agent
+from steadygrad.policies.memory import blank_memory, forgotten
 from steadygrad.policies.observations import Observation, from_origins
 from steadygrad.randomness import is_key, split
 from steadygrad.rollout import Rollout
@@ -25,6 +26,7 @@ class Position(NamedTuple):
     state: Any
     age: Int[Array, " envs"]
     cutoff: Int[Array, " envs"] | None = None  # the age at which to cut a first episode short
+    memory: Float[Array, "envs size"] | None = None  # the actor's
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,10 @@ class CompiledSampler:
     task: Task
     batch_shape: BatchShape
 
-    def start(self, key: PRNGKeyArray) -> Position:
-        return Position(
-            self._fresh(key, self.batch_shape.num_envs),
-            jnp.zeros(self.batch_shape.num_envs, jnp.int32),
-        )
+    def start(self, key: PRNGKeyArray, memory_size: int = 0) -> Position:
+        envs = self.batch_shape.num_envs
+        memory = blank_memory(memory_size, envs)
+        return Position(self._fresh(key, envs), jnp.zeros(envs, jnp.int32), None, memory)
 
     def collect(
         self, agent: Agent, position: Position, action_key: PRNGKeyArray, env_key: PRNGKeyArray
@@ -60,33 +61,36 @@ class CompiledSampler:
             return from_origins(layout, agent.normalizers.origins, layout.leaves(seen))
 
         def step(carry: Any, t: Int[Array, ""]) -> tuple[Any, dict[str, Any]]:
-            (state, age, cutoff), playing, at_limit = carry
+            (state, age, cutoff, memory), playing, at_limit = carry
             observation, mask = observe(state), jax.vmap(self.env.action_mask)(state)
             mask = None if mask is None else mask.astype(bool)
-            command, action, policy, value = agent.decide(observation, mask, noise[t])
+            command, action, policy, value, kept = agent.decide(observation, mask, noise[t], memory)
             after, reward, terminated, info = self._step(state, command, step_keys[t])
             truncated = age + 1 >= (limit if cutoff is None else jnp.minimum(limit, cutoff))
             row = {"observation": observation, "mask": mask, "action": action, "policy": policy}
             row |= {"reward": reward, "terminated": terminated, "age": age, "value": value}
-            row["info"] = info
+            row |= {"info": info, "memory": memory}
             if whole:  # the state after a termination is never looked at, and may be unusable
                 after = _where(playing & ~terminated, after, state)
                 still_playing = playing & ~(terminated | truncated)
-                return (Position(after, age + 1), still_playing, at_limit), row
+                return (Position(after, age + 1, None, kept), still_playing, at_limit), row
 
             # An environment is truncated at most once in any `limit` steps, so one slot each does.
             def keep(slots: Array, last: Array) -> Array:
-                kept = _where(truncated & ~terminated, last, slots[t // limit])
+                slot = _where(truncated & ~terminated, last, slots[t // limit])
                 # `.at[]` would scatter, and XLA cannot make one function of a loop that does.
-                return jax.lax.dynamic_update_index_in_dim(slots, kept, t // limit, 0)
+                return jax.lax.dynamic_update_index_in_dim(slots, slot, t // limit, 0)
 
             at_limit = jax.tree.map(keep, at_limit, observe(after))
             ended = terminated | truncated
             state = _where(ended, jax.tree.map(lambda x: x[t], restarts), after)
             cutoff = None if cutoff is None else jnp.where(ended, NEVER, cutoff)
-            return (Position(state, jnp.where(ended, 0, age + 1), cutoff), playing, at_limit), row
+            position = Position(state, jnp.where(ended, 0, age + 1), cutoff, forgotten(kept, ended))
+            return (position, playing, at_limit), row
 
         stretches = 0 if whole else -(-horizon // limit)
+        if position.memory is None:
+            position = position._replace(memory=blank_memory(agent.memory_size, num_envs))
         carry = position, jnp.ones(num_envs, bool), self.task.blank_observation(stretches, num_envs)
         cutoff = position.cutoff
         (position, _, at_limit), rows, _ = scan_while(
@@ -118,7 +122,7 @@ class CompiledSampler:
             padded=whole,
             staggered=staggered,
         )
-        return rollout, self.start(reset_key) if whole else position
+        return rollout, self.start(reset_key, agent.memory_size) if whole else position
 
     def _fresh(self, key: PRNGKeyArray, *batch: int) -> Any:
         reset = self.env.reset

@@ -86,14 +86,14 @@ def memory_needs(recipe: Recipe, algorithm: Algorithm) -> dict[str, int]:
     inputs = jax.eval_shape(lambda: encode(task.observations, None, raw))  # type: ignore[arg-type]
     options = len(task.choices) * max(task.choices, default=0)
     step = 3 * _bytes(raw) + 2 * _bytes(inputs) + 4 * (6 * (task.dimensions + options) + 24)
+    agent = eqx.filter_eval_shape(algorithm.architecture.build, as_key(np.zeros(2, "uint32")))
+    step += 4 * 4 * agent.memory_size
     # A host environment's episodes are padded to the longest that occurs, not the longest allowed.
     length = (
         min(shape.horizon, 4096) if shape.whole_episodes and not algorithm.env else shape.horizon
     )
 
-    weights = _bytes(
-        eqx.filter_eval_shape(algorithm.architecture.build, as_key(np.zeros(2, "uint32")))
-    )
+    weights = _bytes(agent)
     if learns_psi(recipe):
         widths = [inputs.vector.size, *recipe.psi_hidden, task.noise_size]
         weights += 4 * sum(a * b for a, b in pairwise(widths))
