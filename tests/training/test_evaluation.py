@@ -163,5 +163,12 @@ def test_train_leaves_a_picture_and_prints_a_line_now_and_then(monkeypatch, caps
     assert "$x^$: " in capsys.readouterr().err
     points = run.plot().axes[0].lines[1].get_xydata()
     assert_allclose(points, run.runs[0].frame("evaluations")[["step", "return"]])
-    sg.train("CartPole-v1", QUICK, steps=640, progress=False)
-    assert not capsys.readouterr().err
+
+    for picture in (b"", b"my own"):
+        if picture:
+            (run.out / "training.png").write_bytes(picture)
+        again = sg.train(
+            "CartPole-v1", QUICK, steps=64, out=run.out, overwrite=True, progress=False
+        )
+        assert ("no picture" in str(again)) == bool(picture) and not capsys.readouterr().err
+    assert (run.out / "training.png").read_bytes() == picture

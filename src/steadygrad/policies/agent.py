@@ -170,7 +170,10 @@ class Architecture:
     ) -> AnyNetwork:
         example = encode(self.task.observations, None, self.task.blank_observation(1))  # type: ignore[arg-type]
         if self.memory:
-            return self._recurrent(example, hidden, outputs, key, norm, gain)
+            options: Any = {"activation": self.activation, "layer_norm": norm, "head_gain": gain}
+            return self._recurrent(
+                example, hidden, key, partial(Network, outputs=outputs, **options)
+            )
         if self.frame_stack == 1:
             return self._feed_forward(example, hidden, outputs, key, norm, gain)
         size = (self.frame_stack - 1) * frame_size(example)
@@ -181,10 +184,8 @@ class Architecture:
         self,
         example: Inputs,
         hidden: tuple[int, ...],
-        outputs: int,
         key: PRNGKeyArray,
-        norm: bool,
-        gain: float,
+        decoder: Callable[..., Network],
     ) -> Recurrent:
         keys, size = split(key, 3), self.memory_size
         width, *later = hidden or (size,)
@@ -192,19 +193,10 @@ class Architecture:
             partial(UserCell, self.memory) if callable(self.memory) else CELLS[str(self.memory)]
         )
         both = Inputs(jnp.zeros((1, width + size), jnp.float32), ())
-        decoder = Network(
-            both,
-            tuple(later),
-            outputs,
-            keys[2],
-            activation=self.activation,
-            layer_norm=norm,
-            head_gain=gain,
-        )
         return Recurrent(
             self._feed_forward(example, (), width, keys[0], False, 1.0),
             make(width, size, keys[1]),
-            decoder,
+            decoder(both, tuple(later), key=keys[2]),
             self.activation,
             2 * size if self.memory == "lstm" else size,
         )

@@ -111,11 +111,15 @@ def clear(out: Path) -> None:
                     file.unlink()
         save_baselines(folder, [])
         with writing(folder):
-            if any(run.path.parent == folder for run in runs):
-                (folder / PICTURE).unlink(missing_ok=True)
+            if is_our_picture(folder / PICTURE):
+                (folder / PICTURE).unlink()
         if folder != out:  # which may be the working directory
             with suppress(OSError):
                 folder.rmdir()
+
+
+def is_our_picture(file: Path) -> bool:
+    return file.is_file() and b"Software\0steadygrad" in file.read_bytes()[:256]
 
 
 def _numbered_folders(name: str) -> Iterator[Path]:

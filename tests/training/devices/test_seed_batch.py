@@ -23,14 +23,14 @@ def batched(monkeypatch):
         ("Pendulum-v1", "ppo:envs=3,horizon=70,epochs=2,hidden=8,target_kl=1e-4", {"steps": 1000}),
         ("CartPole-v1", "trpo:envs=4,horizon=16,hidden=8", {"episodes": 12}),
         # These seeds spend their budgets in different numbers of updates.
-        ("CartPole-v1", "reinforce:baseline=value,hidden=8", {"steps": 400}),
+        ("CartPole-v1", "reinforce:baseline=value,hidden=8", {"steps": 400, "eval_every": 150}),
     ],
 )
 def test_a_seed_in_a_batch_differs_by_rounding_at_most(batched, env, recipe, budget):
     together = batched(env, recipe, **budget).runs
     apart = batched(env, recipe, accelerated=False, **budget).runs
     for ours, theirs in zip(together, apart, strict=True):
-        for log in ("episodes", "metrics"):
+        for log in ("episodes", "metrics", *(["evaluations"] if "eval_every" in budget else [])):
             expected = read_log(theirs, log)
             for name, column in read_log(ours, log).items():
                 np.testing.assert_allclose(column, expected[name], 2e-2, 1e-4, err_msg=name)

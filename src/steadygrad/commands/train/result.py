@@ -17,7 +17,7 @@ from steadygrad.reports.plots import png_bytes
 from steadygrad.reports.plots.training import plot_training
 from steadygrad.reports.tables import Result, Table
 from steadygrad.runs.baselines import Baseline, save_baselines
-from steadygrad.runs.destination import PICTURE
+from steadygrad.runs.destination import PICTURE, is_our_picture
 from steadygrad.runs.folder import RunFolder
 from steadygrad.runs.history import History, Status
 from steadygrad.storage.files import write_atomically
@@ -141,7 +141,9 @@ class Training(Result):
 
     def save_picture(self) -> None:
         try:
-            write_atomically(self.out / PICTURE, png_bytes(self.plot()))
+            if (file := self.out / PICTURE).exists() and not is_our_picture(file):
+                raise InputError(f"{file} is a file of your own.")
+            write_atomically(file, png_bytes(self.plot()))
         except (InputError, RunError) as error:  # the runs themselves are safe
             self.notes.append(f"There is no picture. {error}")
 

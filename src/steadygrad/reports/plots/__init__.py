@@ -70,5 +70,5 @@ def screen_width(figure: "Figure") -> int:
 
 def png_bytes(figure: "Figure") -> bytes:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi="figure")
+    figure.savefig(image, format="png", dpi="figure", metadata={"Software": "steadygrad"})
     return image.getvalue()
