@@ -6,14 +6,17 @@ import pytest
 # Most of the tests' time is compilation, and many of them compile the same programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/steadygrad-tests")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-# This takes a third off the compiler's time, and little off the speed of such small programs.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_parallel_codegen_split_count=1",
-)
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (mark := item.get_closest_marker("slow_except")) and mark.args[
+            0
+        ] not in item.callspec.id:
+            item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

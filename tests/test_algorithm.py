@@ -40,6 +40,7 @@ def weights(algorithm, key=0):
         ("CartPole-v1", "reinforce:baseline=running,hidden=8", {"episodes": 8}),
     ],
 )
+@pytest.mark.slow_except("Pendulum")
 def test_it_is_what_train_runs(env, recipe, budget):
     algorithm, run = sg.algorithm(env, recipe, **budget), sg.train(env, recipe, seed=3, **budget)
     state, metrics = train(algorithm, jax.jit(lambda: algorithm.init(3))())
@@ -61,6 +62,7 @@ def test_replace_is_the_same_as_the_setting_and_compiles_nothing(caplog):
         ppo().replace(gama=0.5)
 
 
+@pytest.mark.slow
 def test_a_batch_of_algorithms_under_vmap():
     batch = jax.vmap(lambda lr: ppo().replace(lr=lr))(jnp.array([0, 0.01]))
     still, moved = jax.vmap(weights)(batch)
@@ -68,6 +70,7 @@ def test_a_batch_of_algorithms_under_vmap():
     assert_allclose(moved, weights(ppo().replace(lr=0.01)), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_from_parts():
     task, env = ppo().task, ppo().env
     algorithm = sg.Algorithm(
@@ -85,6 +88,7 @@ def test_from_parts():
         algorithm.replace(estimator=sg.estimators.Reinforce("value"))
 
 
+@pytest.mark.slow
 def test_a_rollout_from_plain_steps_is_the_one_that_it_would_collect():
     algorithm = sg.algorithm(envs.Steps(length=99, limit=5), QUICK, steps=320)
 

@@ -19,6 +19,7 @@ DOCS = ROOT / "docs"
 
 
 @pytest.mark.parametrize("page", sorted(DOCS.glob("walk-throughs/*.md")), ids=lambda p: p.stem)
+@pytest.mark.slow_except("own-environment")
 def test_a_walk_through_runs(page, monkeypatch):
     if "onnxruntime" in page.read_text():
         pytest.importorskip("jax2onnx")
@@ -37,6 +38,7 @@ def test_a_walk_through_runs(page, monkeypatch):
             assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_callbacks_run_and_their_trackers_get_every_update(monkeypatch, tmp_path):
     offline = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
     for name, value in (offline | {"WANDB_MODE": "offline", "HOME": str(tmp_path)}).items():

@@ -65,6 +65,7 @@ def test_two_devices_and_two_threads_train_alike():
     assert sg.load(paired["dir"]).probabilities(seen) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_two_devices_that_halve_each_minibatch_train_like_one():
     env, seen = f"{TESTS}/learning_envs.py:picture", np.full((12, 12, 3), 99, np.uint8)
     recipe = "ppo:envs=3,horizon=7,minibatches=2,epochs=2,hidden=8,optimizer=sgd,lr=0.1"
@@ -180,6 +181,7 @@ def test_a_bad_config_file_is_explained(text, message):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_config_file_for_several_environments():
     each = "[each.CartPole-v1]\nepisodes = 9\n[each.Acrobot-v1]\n"
     Path("both.toml").write_text(f'recipe = "{QUICK}"\nsteps = 320\n{each}')

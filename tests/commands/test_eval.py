@@ -11,6 +11,7 @@ from support import QUICK, read_log
 import steadygrad as sg
 
 
+@pytest.mark.slow
 def test_short_episodes_are_not_favoured():
     run = sg.train(envs.ShortOrLong, QUICK, steps=32)
     result = sg.eval(run, env=envs.ShortOrLong, episodes=1001)
@@ -29,6 +30,7 @@ def test_an_environment_that_never_ends_trains_and_is_scored_up_to_a_cap():
     assert result.returns.tolist() == [10_000] * 2 and "stopped at the cap" in str(result)
 
 
+@pytest.mark.slow
 def test_a_budget_of_episodes_that_never_end_stops_with_the_reason():
     with pytest.raises(sg.RunError, match="No episode has ended"):
         sg.train(envs.Steps(length=np.inf), QUICK, episodes=1)

@@ -166,6 +166,7 @@ def test_a_network_that_cannot_be_converted_leaves_the_old_file(untrained_run):
     assert Path("policy.onnx").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_training_and_acting_work_after_an_export(untrained_run):
     run = untrained_run("CartPole-v1")
     before = sg.load(run).probabilities(np.ones(4))

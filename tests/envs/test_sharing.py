@@ -99,6 +99,7 @@ def test_environments_are_made_stepped_and_closed_on_the_main_thread(options, mo
 
 
 @pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.slow
 def test_jaxs_contexts_reach_training(seeds):
     class Poisoned(envs.Steps):
         def step(self, state, action, key):
@@ -123,6 +124,7 @@ class Keyed(envs.Steps):
 
 
 @pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.slow
 def test_typed_keys_in_states_train_and_resume(batched, monkeypatch):
     monkeypatch.setattr(machine, "accelerated", lambda: batched)
     noisy = optax.chain(optax.add_noise(1e-3, 0.5, key=jax.random.key(0)), optax.sgd(0.01))

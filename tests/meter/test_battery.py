@@ -72,6 +72,7 @@ def battery(env, unbiased, biased, shared, **options):
     return reading
 
 
+@pytest.mark.slow
 def test_bandit():
     unbiased = [{"baseline": "loo"}, {"baseline": "running"}, {}]
     biased = [{"baseline": "mean"}, {"estimator": NotDetached()}]
@@ -84,6 +85,7 @@ def test_bandit():
         assert abs(estimate.value - known) < estimate.high - estimate.low
 
 
+@pytest.mark.slow
 def test_gaussian_bandit(quick_compilation):
     unbiased = [
         *(stein(psi, "fitq", order=1) for psi in ("linear", "quadratic")),
@@ -123,6 +125,7 @@ def test_chain(quick_compilation):
     battery("Chain", unbiased, biased, shared, batch_episodes=128, batches=160, fit_steps=10_000)
 
 
+@pytest.mark.slow
 def test_lqg_where_trajectory_cuts_the_error_tenfold():
     unbiased = [value(), value(control="trajectory")]
     reading = battery("LQG", unbiased, [], {"hidden": "none", "init_std": 0.3})

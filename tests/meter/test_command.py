@@ -68,6 +68,7 @@ def test_the_split_finds_known_parts():
     assert "trajectory" in str(reading)
 
 
+@pytest.mark.slow
 def test_a_host_environment_is_measured_against_the_reference():
     recipes = "reinforce:hidden=none,baseline=loo", "reinforce:hidden=none,baseline=mean"
     options = {"batch_episodes": 2, "batches": 400, "fit_steps": 0, "backend": "gymnasium"}
@@ -77,6 +78,7 @@ def test_a_host_environment_is_measured_against_the_reference():
     assert close(reading.target_size, (2 / 16) ** 0.5)
 
 
+@pytest.mark.slow
 def test_mujoco_states_are_restored():
     pytest.importorskip("mujoco")
     options = {"batches": 16, "batch_episodes": 20, "fit_steps": 0, "backend": "gymnasium"}
@@ -110,6 +112,7 @@ def test_the_example_trains_compares_and_is_measured_at_its_checkpoint():
         sg.variance("run", "reinforce:hidden=8")
 
 
+@pytest.mark.slow
 def test_the_order_of_the_rows_plays_no_part():
     recipes = "steady:psi_hidden=8", "reinforce"
     options = {"batches": 16, "fit_steps": 200, "split": 0}
@@ -125,6 +128,7 @@ def test_the_order_of_the_rows_plays_no_part():
     assert "a fresh one of reinforce (network=mlp, hidden=64," in " ".join(one.table().notes)
 
 
+@pytest.mark.slow
 def test_at_a_runs_policy_q_keeps_its_own_activation():
     run = Path(sg.train("Pendulum-v1", QUICK, steps=32).dir)
     environment = Environment.find("Pendulum-v1", None, "auto", 0)
@@ -133,6 +137,7 @@ def test_at_a_runs_policy_q_keeps_its_own_activation():
     assert setup.policy_settings["hidden"] == (8,)
 
 
+@pytest.mark.slow
 def test_every_thread_asks_for_full_precision():
     seen = set()
 

@@ -56,6 +56,7 @@ def test_a_memory_learns_what_no_single_observation_shows(trained):
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+@pytest.mark.slow_except("compiled")
 def test_training_sees_each_step_as_a_policy_that_plays_its_episode_does(backend):
     """This covers resets, the memory between batches, and the bootstrap at a truncation."""
     # With no learning and no normaliser, one policy plays both batches.
@@ -98,6 +99,7 @@ def test_training_sees_each_step_as_a_policy_that_plays_its_episode_does(backend
     assert_allclose(worst_ratio(batches[1]), (0, 48), atol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_gradient_over_whole_episodes_is_that_of_playing_them_step_by_step():
     recipe = "reinforce:memory=lstm,memory_size=4,hidden=4,batch_episodes=3,gamma=1"
     algorithm = sg.algorithm("CartPole-v1", recipe, env_args={"max_episode_steps": 30})

@@ -103,6 +103,7 @@ GRIDS = {
 
 
 @pytest.mark.parametrize("kind", GRIDS)
+@pytest.mark.slow
 def test_grids_learn_through_a_cnn_that_sees_every_cell(kind):
     run = sg.train(GRIDS[kind], "ppo:network=cnn,hidden=16,envs=8,horizon=8,lr=3e-3", steps=2000)
     assert run.score > 0.9 and run.policy.agent.actor.network.encoders
@@ -114,6 +115,7 @@ def test_grids_learn_through_a_cnn_that_sees_every_cell(kind):
     ("low", "high", "real"),
     [(-1e10, 1e10, False), (0, 1e9, False), (-1e6, 1e6, True), (2.4e9, 2.5e9, True)],
 )
+@pytest.mark.slow
 def test_bounds_that_mean_no_bound(low, high, real):
     (part,) = Layout.from_space(Box(low, high, (1,)), "action").parts
     assert part.has_range(1e8).tolist() == [real]
@@ -137,6 +139,7 @@ def masked(size=3):
 
 
 @pytest.mark.parametrize("env", [masked, lambda: gym.vector.SyncVectorEnv([masked] * 4)])
+@pytest.mark.slow_except("masked")
 def test_a_mask_in_the_observation_is_used_everywhere(env):
     run, seen = sg.train(env, f"{QUICK},lr=0.05", steps=1000), masked().see(1)
     assert run.policy.probabilities(seen)[2] == 0 and run.policy.act(seen, greedy=True) == 1
@@ -186,6 +189,7 @@ def test_an_unusable_observation_is_accepted_only_at_a_termination(last):
 
 
 @pytest.mark.parametrize("recipe", [QUICK, "reinforce:baseline=value,control=trajectory,hidden=8"])
+@pytest.mark.slow
 def test_and_in_a_compiled_environment(recipe):
     run = sg.train(CompiledBroken(limit=3), recipe, steps=64)
     assert run.score == 30 and np.isfinite(read_log(run, "metrics")["value_loss"]).all()

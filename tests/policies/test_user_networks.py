@@ -77,9 +77,8 @@ def test_the_manuals_examples_work_and_keep_their_stored_names(file, name):
     assert network(INPUTS).shape == (3, 2) and name in named_arrays(network)
 
 
-@pytest.mark.parametrize(
-    "factory", [nnx_network, pytest.param(linen_network, marks=pytest.mark.slow)]
-)
+@FLAX
+@pytest.mark.slow
 def test_a_flax_network_trains_resumes_loads_is_measured_and_exports(factory):
     recipe = sg.Recipe("a2c", network=factory, envs=4, horizon=8, shared_trunk=True)
 

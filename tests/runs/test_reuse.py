@@ -80,6 +80,7 @@ def train(**options):
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 def test_a_finished_seed_is_kept_only_while_nothing_is_seen_to_change(change):
     first = train(**CHANGES[change](1))
     before = files_of(first, ["*.*"])

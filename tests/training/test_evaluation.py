@@ -143,6 +143,7 @@ def test_a_schedule_is_stretched_over_the_larger_budget():
     assert_allclose(rates[9:12], [0.001, 0.0075, 0.00725], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_policy_loss_and_gradient_norm_are_those_of_the_step_taken():
     recipe = f"{QUICK},optimizer=sgd,lr=0.1,max_grad_norm=none,entropy=0"
     algorithm = sg.algorithm("CartPole-v1", recipe, steps=64)

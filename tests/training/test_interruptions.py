@@ -74,6 +74,7 @@ def test_ctrl_c_does_not_wait_for_a_host_batch():
     assert len(steps) == 72 and RunFolder(Path("out/seed-0")).status().steps == 64
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_in_a_worker_times_out():
     class Hangs(envs.Endless):
         def step(self, action):
@@ -145,6 +146,7 @@ def test_a_folder_with_other_settings_is_refused(change, message):
     assert len(sg.train(**same, seeds=2).runs) == 2
 
 
+@pytest.mark.slow
 def test_edited_code_is_never_mistaken_for_the_run_before():
     Path("edited.py").write_text("from learning_envs import Steps")
 
@@ -233,6 +235,7 @@ def signalled(arguments, number, delay):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.slow
 def test_a_comparison_survives_signals_and_kills():
     """Set STEADYGRAD_KILLS for a longer trial."""
     kills, rng = int(os.environ.get("STEADYGRAD_KILLS", "2")), random.Random(0)

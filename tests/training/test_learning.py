@@ -31,6 +31,7 @@ SMALL_PPO = "ppo:envs=8,horizon=16,hidden=16,lr=1e-2..0,epochs=4"
         ("Pendulum-v1", "qprop", 200_000, -400),
     ],
 )
+@pytest.mark.slow_except("CartPole-v1-ppo")
 def test_a_policy_from_a_jax_version_scores_on_gymnasium(env, recipe, steps, mark):
     run = sg.train(env, recipe, steps=steps)
     assert run.runs[0].history.returns[:10].mean() < mark < sg.eval(run, episodes=20).mean
@@ -47,6 +48,7 @@ def test_the_critic_bootstraps_through_a_time_limit():
     assert policy.value([0]) == pytest.approx(10, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_shifted_discrete_space():
     policy = sg.train(envs.shifted, SMALL_PPO, steps=3000).policy
     assert [policy.act(seen, greedy=True) for seen in (-1, 1)] == [1, -1]
@@ -55,6 +57,7 @@ def test_a_shifted_discrete_space():
         policy.act(2)
 
 
+@pytest.mark.slow
 def test_only_bounded_dimensions_are_rescaled():
     untrained = sg.train(envs.seventy, SMALL_PPO.replace("1e-2..0", "0"), steps=1).policy
     np.testing.assert_allclose(untrained.act([0], greedy=True), [50, 0, 0], atol=1)
@@ -78,6 +81,7 @@ def test_the_scale_of_observations_and_rewards_does_not_matter(scale):
     assert min(policy.probabilities(env.see(side))[side] for side in (0, 1)) > 0.9
 
 
+@pytest.mark.slow
 def test_nested_spaces_with_mixed_actions():
     env, run = envs.nested(), sg.train(envs.nested, SMALL_PPO, steps=10_000)
     for side in (0, 1):
@@ -91,6 +95,7 @@ def test_pictures_go_through_a_cnn():
     assert run.policy.value(envs.picture().see(0)) == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.slow
 def test_masks_hold_in_a_compiled_environment_and_in_act():
     run = sg.train(envs.MaskedMatch, SMALL_PPO, steps=3000)
     assert read_log(run, "episodes")["return"].max() == 1
@@ -100,17 +105,20 @@ def test_masks_hold_in_a_compiled_environment_and_in_act():
         run.policy.act({"side": 0})
 
 
+@pytest.mark.slow
 def test_one_legal_action_trains_with_no_entropy():
     metrics = read_log(sg.train(MaskByMethod, "ppo:hidden=8,envs=2,horizon=6", steps=48), "metrics")
     assert metrics["entropy"].tolist() == [0] * 4
 
 
+@pytest.mark.slow
 def test_a_vector_environment_with_reset_steps():
     make = partial(gym.vector.SyncVectorEnv, [envs.shifted] * 4)
     run = sg.train(make, "ppo:horizon=32,hidden=16,lr=1e-2", steps=2000)
     assert run.steps == run.episodes and run.final_return > 0.9
 
 
+@pytest.mark.slow
 def test_equal_rewards_in_a_batch_that_does_not_divide():
     run = sg.train(envs.Steps(length=1), "ppo:envs=5,horizon=13,minibatches=2,hidden=8", steps=650)
     assert np.isfinite(run.policy.probabilities([0])).all()
@@ -120,6 +128,7 @@ def mlp(shape, outputs, key):
     return eqx.nn.MLP(shape[0], outputs, 16, 1, key=key)
 
 
+@pytest.mark.slow
 def test_the_users_own_network_and_optimiser():
     recipe = sg.Recipe("ppo", network=mlp, optimizer=optax.adamw(1e-2), envs=8, horizon=16)
     run = sg.train(envs.scaled, recipe, steps=3000)

@@ -16,6 +16,7 @@ from steadygrad.training.evaluation import EvaluationPlan
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+@pytest.mark.slow_except("gymnasium")
 def test_the_score_is_what_eval_gives_and_changes_no_weight(backend):
     options = {"recipe": "ppo:hidden=8,lr=0.01", "steps": 4000, "backend": backend}
     run = sg.train("CartPole-v1", eval_episodes=200, **options)
@@ -65,6 +66,7 @@ FORTY_STEPS = {
 
 
 @pytest.mark.parametrize("kind", FORTY_STEPS)
+@pytest.mark.slow_except("in process")
 def test_ends_are_spread_and_only_whole_episodes_are_logged(kind):
     env, options = FORTY_STEPS[kind]
     log = read_log(sg.train(env, QUICK, steps=800, **options), "episodes")
@@ -74,6 +76,7 @@ def test_ends_are_spread_and_only_whole_episodes_are_logged(kind):
     assert np.median(np.diff(read_log(together, "episodes")["step"])) == 1
 
 
+@pytest.mark.slow
 def test_ends_are_spread_on_envpool():
     pytest.importorskip("envpool")
     log = read_log(sg.train("Swimmer-v5", QUICK, steps=8000, backend="envpool"), "episodes")
@@ -95,6 +98,7 @@ def test_the_mean_reward_of_each_batch_is_logged():
     assert metrics["reward"].tolist() == [4.5, 12.5]
 
 
+@pytest.mark.slow
 def test_long_episodes_are_seen_to_their_end():
     run = sg.train(envs.Steps(length=20_000, reward=1.0), "ppo:hidden=8,epochs=1", steps=200_000)
     recipe = json.loads((run.dir / "settings.json").read_text())["recipe"]

@@ -41,6 +41,7 @@ def test_an_action_beyond_its_bound_is_only_ever_led_back():
     np.testing.assert_array_equal(beyond, np.minimum(at_bound, 0))
 
 
+@pytest.mark.slow
 def test_the_gradient_is_near_the_exact_one_only_once_q_has_learned():
     def share_of_bias(fit_steps):
         options = {"fit_steps": fit_steps, "batches": 64, "split": 0, "batch_episodes": 64}

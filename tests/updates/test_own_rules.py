@@ -37,6 +37,7 @@ class Lottery(envs.Steps):
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.slow
 def test_a_rule_replaces_the_critics_loss(shared):
     def value(update):
         recipe = sg.Recipe("ppo", update=update, lr=(0.01, 0), shared_trunk=shared, **SMALL)
@@ -56,6 +57,7 @@ class Counting(sg.UpdateRule):
         return super().update(state + 1, actor, surrogate, key)._replace(metrics={self.name: state})
 
 
+@pytest.mark.slow
 def test_a_rule_keeps_its_state_and_any_estimator_fits_it():
     def train(update):
         recipe = sg.Recipe.parse(QUICK).replace(update=update, control="stein", psi_hidden=(4,))
@@ -89,11 +91,13 @@ OPTIMIZERS = {
 
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.slow
 def test_any_optax_optimiser(kind):
     recipe = sg.Recipe("ppo", optimizer=OPTIMIZERS[kind], **SMALL)
     assert sg.train("steadygrad/Bandit-v0", recipe, steps=4000).score > 0.9
 
 
+@pytest.mark.slow
 def test_an_optax_schedule_counts_optimiser_steps_for_a_rate_and_updates_otherwise():
     lr, std = optax.cosine_decay_schedule(0.01, 16), optax.linear_schedule(0.5, 0.1, 4)
     recipe = sg.Recipe("ppo", lr=lr, std=std, minibatches=2, **SMALL)

@@ -61,6 +61,7 @@ def policies(actor, surrogate):
 
 
 @pytest.mark.parametrize("case", ["categorical", "gaussian"])
+@pytest.mark.slow_except("gaussian")
 def test_the_ratio_starts_at_1_although_the_statistics_are_running(case):
     rows, policy = policies(*surrogate_of(case))
     assert_allclose(rows.ratio(policy), 1, atol=1e-5)

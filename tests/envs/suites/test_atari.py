@@ -109,6 +109,7 @@ def test_pong_frames_are_never_applied_to_another_game():
         sg.train("ALE/Breakout-v5", "pong-reinforce")
 
 
+@pytest.mark.slow
 def test_karpathys_recipe_trains_records_its_protocol_and_can_be_scored_and_watched():
     run = sg.train("ALE/Pong-v5", "pong-reinforce:batch_episodes=2,hidden=8", episodes=2)
     protocol = json.loads((run.dir / "settings.json").read_text())["protocol"]

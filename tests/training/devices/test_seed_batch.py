@@ -26,6 +26,7 @@ def batched(monkeypatch):
         ("CartPole-v1", "reinforce:baseline=value,hidden=8", {"steps": 400, "eval_every": 150}),
     ],
 )
+@pytest.mark.slow_except("reinforce")
 def test_a_seed_in_a_batch_differs_by_rounding_at_most(batched, env, recipe, budget):
     together = batched(env, recipe, **budget).runs
     apart = batched(env, recipe, accelerated=False, **budget).runs

@@ -1,5 +1,6 @@
 """Single Gymnasium environments, stepped one after another in this process."""
 
+import struct
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from operator import itemgetter
@@ -7,6 +8,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from jaxtyping import Float64
 
 from steadygrad.envs.host.buffers import Buffers
 from steadygrad.envs.host.contract import Contract, blame, claim, mask_in, old_api, read, reset_env
@@ -31,7 +33,7 @@ class InProcess(Simulator):
         self._envs = list(envs)
         self._write = _writer(self.observations, buffers.observation)
         self._write_last = _writer(self.observations, buffers.last_observation)
-        self._keys = [key.key for key in contract.info]
+        self._read_info = _info_reader([key.key for key in contract.info], buffers.info)
 
     @classmethod
     def make(cls, source: EnvSource, contract: Contract, buffers: Buffers, first: int = 0) -> Self:
@@ -58,8 +60,7 @@ class InProcess(Simulator):
     def advance(self) -> None:
         buffers, envs, write, masked = self.buffers, self._envs, self._write, self.masked
         actions, rewards = self.actions.join_each(buffers.action), buffers.reward
-        cut, keys, numbers = buffers.truncated.tolist(), self._keys, buffers.info[:, :-1]
-        pick, info = itemgetter(*keys) if keys else None, None
+        cut, read_info, info = buffers.truncated.tolist(), self._read_info, None
         for env_index in buffers.valid.nonzero()[0].tolist():
             try:
                 outcome = envs[env_index].step(actions[env_index])
@@ -69,11 +70,8 @@ class InProcess(Simulator):
                 rewards[env_index] = (
                     reward if type(reward) in _PLAIN_REWARDS else _read_reward(reward)
                 )
-                if pick:
-                    try:
-                        numbers[env_index] = pick(info)
-                    except KeyError, TypeError, ValueError:  # absent, nested or not a number
-                        numbers[env_index] = [number_in(info, key) for key in keys]
+                if read_info:
+                    read_info(env_index, info)
                 if terminated or truncated or cut[env_index]:
                     buffers.info[env_index, -1] = number_in(info, SUCCESS.key)
                     buffers.terminated[env_index] = bool(terminated)
@@ -136,6 +134,25 @@ def _writer(layout: Layout, arrays: Arrays) -> Callable[[int, Any], None]:
             read("observation", write_parts, env_index, observation)
 
     return write
+
+
+def _info_reader(
+    keys: list[str], table: Float64[np.ndarray, "envs columns"]
+) -> Callable[[int, Any], None] | None:
+    """Return a function that copies the keys' numbers into the start of an environment's row."""
+    if not keys:
+        return None
+    # Packing takes a third of the time that NumPy needs to assign a few Python numbers.
+    pack, memory, stride = struct.Struct(f"{len(keys)}d").pack_into, table.data, table.strides[0]
+    pick = itemgetter(*keys) if keys[1:] else lambda info: (info[keys[0]],)
+
+    def read_info(env_index: int, info: Any) -> None:
+        try:
+            pack(memory, env_index * stride, *pick(info))
+        except KeyError, TypeError, struct.error:  # absent, nested or not a plain number
+            table[env_index, : len(keys)] = [number_in(info, key) for key in keys]
+
+    return read_info
 
 
 def _read_reward(reward: Any) -> float:
