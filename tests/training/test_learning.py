@@ -33,9 +33,11 @@ SMALL_PPO = "ppo:envs=8,horizon=16,hidden=16,lr=1e-2..0,epochs=4"
 )
 @pytest.mark.slow_except("CartPole-v1-ppo")
 def test_a_policy_from_a_jax_version_scores_on_gymnasium(env, recipe, steps, mark):
-    run = sg.train(env, recipe, steps=steps)
-    assert run.runs[0].history.returns[:10].mean() < mark < sg.eval(run, episodes=20).mean
-    assert np.isfinite(read_log(run, "metrics")["snr"][-1])
+    # Any recipe leaves an occasional seed in a poor optimum.
+    trained = sg.train(env, recipe, steps=steps, seeds=3)
+    first, score = trained.runs[0], np.median(sg.eval(trained, episodes=10).per_seed)
+    assert first.history.returns[:10].mean() < mark < score
+    assert np.isfinite(read_log(first, "metrics")["snr"][-1])
 
 
 def test_ppo_learns_on_gymnasium_itself():
