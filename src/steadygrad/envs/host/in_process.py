@@ -142,7 +142,7 @@ def _info_reader(
     """Return a function that copies the keys' numbers into the start of an environment's row."""
     if not keys:
         return None
-    # Packing takes a third of the time that NumPy needs to assign a few Python numbers.
+    # Packing takes half of the time that NumPy needs to assign a few Python numbers.
     pack, memory, stride = struct.Struct(f"{len(keys)}d").pack_into, table.data, table.strides[0]
     pick = itemgetter(*keys) if keys[1:] else lambda info: (info[keys[0]],)
 
